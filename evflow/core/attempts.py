@@ -1,0 +1,164 @@
+"""Attempts: launching them as slots allow, stopping them, and what their end means for the task."""
+
+from evflow.core import holds, tasks
+from evflow.core.effects import Kill, Launch, Notice, SetTimer
+from evflow.core.inputs import AttemptBegan, AttemptEnded, DeadlinePassed, PushXCom
+from evflow.core.instants import SECOND
+from evflow.core.records import Attempt, Deletion, XCom
+from evflow.core.refusals import Conflict
+from evflow.core.state import LiveAttempt, LiveDag, LiveTask, State
+from evflow.core.states import Outcome, StopCause, TaskState
+
+MAX_CRASHES = 3  # after more than these, the task itself is the likely cause
+
+
+def launch_ready(state: State) -> None:
+    def closed_gate(task: LiveTask) -> LiveDag | None:
+        return task.run.dag if holds.dag_task_hold(state, task.run.dag) else None
+
+    while not holds.slot_hold(state) and (task := state.ready.take(closed_gate)):
+        if task.record.state is TaskState.SCHEDULED:
+            _launch(state, task)
+
+
+def _launch(state: State, task: LiveTask) -> None:
+    instance, run = task.record, task.run
+    task_id, map_index = instance.task_id, instance.map_index
+    tasks.move(state, task, TaskState.RUNNING)
+    if instance.try_number:
+        state.save(Deletion(XCom, {"run": instance.run, "task_id": task_id, "map_index": map_index}))
+    instance.try_number += 1
+    instance.started_at, instance.ended_at, instance.pid = state.now, None, None
+
+    attempt_id, try_number = state.next_id(Attempt), instance.try_number
+    record = Attempt(attempt_id, instance.run, run.dag.dag_id, task_id, map_index, try_number, state.now)
+    state.save(record)
+    add(state, record, run.dag, task)
+    state.emit(
+        Launch(attempt_id, run.dag.spec.file, run.record, run.events, task_id, map_index, try_number, task.spec.timeout)
+    )
+
+
+def add(state: State, record: Attempt, dag: LiveDag, task: LiveTask | None) -> None:
+    attempt = state.attempts[record.id] = LiveAttempt(record, dag, task)
+    dag.attempts += 1
+    if task:
+        task.attempt = attempt
+
+
+def attempt_began(state: State, report: AttemptBegan) -> None:
+    attempt = state.attempts.get(report.attempt_id)
+    if not attempt or not attempt.task:
+        return
+    attempt.task.record.pid = report.pid
+    state.save(attempt.task.record)
+    if (timeout := attempt.task.spec.timeout) is not None:
+        attempt.record.deadline = report.at + timeout
+        state.save(attempt.record)
+        state.emit(SetTimer(DeadlinePassed(report.attempt_id), attempt.record.deadline))
+
+
+def deadline_passed(state: State, timer: DeadlinePassed) -> None:
+    if attempt := state.attempts.get(timer.attempt_id):
+        stop(state, attempt, StopCause.TIMEOUT)
+
+
+def stop(state: State, attempt: LiveAttempt, cause: StopCause) -> None:
+    """The attempt keeps its slot, and its task waits, until its processes are reported gone."""
+    if attempt.record.stop_cause is None:
+        state.emit(Kill(attempt.record.id))
+    if attempt.record.stop_cause is None or cause is StopCause.CANCEL:
+        attempt.record.stop_cause = cause
+        state.save(attempt.record)
+    if cause is StopCause.CANCEL and attempt.task:
+        attempt.task.attempt = None
+        attempt.task = None
+
+
+def push_xcom(state: State, push: PushXCom) -> None:
+    attempt = state.attempts.get(push.attempt_id)
+    if not attempt or not attempt.task:
+        raise Conflict("This attempt has been superseded, so its values are not stored.")
+    _save_xcom(state, attempt.task, push.key, push.value)
+
+
+def _save_xcom(state: State, task: LiveTask, key: str, value: str) -> None:
+    state.save(XCom(task.record.run, task.record.task_id, task.record.map_index, key, value, state.now))
+
+
+def attempt_ended(state: State, report: AttemptEnded) -> None:
+    attempt = state.attempts.pop(report.attempt_id, None)
+    if attempt is None:
+        return
+    record, task = attempt.record, attempt.task
+    record.outcome, record.reason = _verdict(attempt, report)
+    record.ended_at = state.now
+    state.save(record)
+    attempt.dag.attempts -= 1
+    state.ready.open(attempt.dag)
+    if record.deadline is not None:
+        state.emit(SetTimer(DeadlinePassed(record.id), None))
+    if task:
+        task.attempt, task.record.pid = None, report.pid or task.record.pid
+        _apply(state, task, record, report)
+
+
+def _verdict(attempt: LiveAttempt, report: AttemptEnded) -> tuple[Outcome, str | None]:
+    """A stopped attempt is judged by why it was stopped, not by how it took it."""
+    cause, task = attempt.record.stop_cause, attempt.task
+    if report.outcome is Outcome.UNSTARTED:
+        return report.outcome, report.reason
+    if task is None:
+        return Outcome.FAILED, "its run was cancelled"
+    if cause is StopCause.TIMEOUT:
+        return Outcome.FAILED, f"it timed out after its execution_timeout of {(task.spec.timeout or 0) / SECOND:g} s"
+    if cause is StopCause.SHUTDOWN and report.outcome in (Outcome.FAILED, Outcome.INTERRUPTED):
+        return Outcome.INTERRUPTED, "the server was stopped"
+    return report.outcome, report.reason
+
+
+def _apply(state: State, task: LiveTask, attempt: Attempt, report: AttemptEnded) -> None:
+    instance, reason = task.record, attempt.reason
+    match attempt.outcome:
+        case Outcome.SUCCESS:
+            for key, value in report.xcoms.items():
+                _save_xcom(state, task, key, value)
+            tasks.succeed(state, task, report.outlets)
+        case Outcome.SKIPPED:
+            tasks.finish(state, task, TaskState.SKIPPED, reason)
+        case Outcome.REMOVED:
+            instance.try_number -= 1
+            tasks.finish(state, task, TaskState.REMOVED, reason)
+        case Outcome.UNSTARTED:
+            instance.try_number -= 1
+            instance.started_at = None
+            task.run.dag.loaded = False
+            tasks.schedule(state, task, reason)
+        case Outcome.INTERRUPTED:
+            _recover(state, task, attempt)
+        case Outcome.FAILED if instance.retries_used < task.spec.retries:
+            _announce(state, task, f"failed and will be retried: {reason}")
+            tasks.retry_later(state, task, reason)
+        case _:
+            _fail(state, task, reason)
+
+
+def _recover(state: State, task: LiveTask, attempt: Attempt) -> None:
+    task.record.crashes += attempt.stop_cause is not StopCause.SHUTDOWN
+    if task.spec.on_interrupt == "fail":
+        _fail(state, task, f'{attempt.reason}, and the task has on_interrupt="fail"')
+    elif task.record.crashes > MAX_CRASHES:
+        _fail(state, task, f"{attempt.reason}; it has been interrupted {task.record.crashes} times")
+    else:
+        _announce(state, task, f"was interrupted and will run again: {attempt.reason}")
+        tasks.schedule(state, task, attempt.reason)
+
+
+def _fail(state: State, task: LiveTask, reason: str | None) -> None:
+    _announce(state, task, f"failed: {reason}")
+    tasks.finish(state, task, TaskState.FAILED, reason)
+
+
+def _announce(state: State, task: LiveTask, what: str) -> None:
+    run = task.run.record
+    state.emit(Notice(f"{run.dag_id} {run.run_id}: task {task.record.task_id} {what}", is_warning=True))

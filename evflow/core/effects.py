@@ -1,0 +1,56 @@
+"""What the core asks the server to do, once the step's changes are committed."""
+
+from dataclasses import dataclass
+
+from evflow.core.inputs import Input
+from evflow.core.instants import Duration, Instant
+from evflow.core.records import Event, Run
+from evflow.core.specs import FileFeed
+
+
+@dataclass(frozen=True)
+class Launch:
+    """Run one attempt. This is all that a worker is told."""
+
+    attempt_id: int
+    file: str
+    run: Run
+    events: list[Event]
+    task_id: str
+    map_index: int
+    try_number: int
+    timeout: Duration | None
+
+
+@dataclass(frozen=True)
+class Kill:
+    attempt_id: int
+
+
+@dataclass(frozen=True)
+class SetTimer:
+    """Submit the input at that time, in place of any earlier timer for it. None cancels."""
+
+    input: Input
+    at: Instant | None
+
+
+@dataclass(frozen=True)
+class WatchFiles:
+    """Watch a dataset's files afresh for these DAGs; with none, stop watching."""
+
+    uri: str
+    feed: FileFeed
+    dag_ids: list[str]
+    baselines: dict[str, Instant]  # by DAG id
+
+
+@dataclass(frozen=True)
+class Notice:
+    """A line for the server's log."""
+
+    text: str
+    is_warning: bool = False
+
+
+Effect = Launch | Kill | SetTimer | WatchFiles | Notice

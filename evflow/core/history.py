@@ -1,0 +1,79 @@
+"""The one way in which the core reads what it no longer holds.
+
+A handler calls `State.recall(question)` before it changes anything. Without an answer that raises `NeedFacts`. The
+server then reads the answer behind the queued writes and submits the input again. Other inputs go on meanwhile, so
+the server first discards each answer that one of their changes has `outdated`, and the handler asks anew.
+"""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+from evflow.core.instants import Instant
+from evflow.core.records import Change, Deletion, Delivery, Event, IdempotencyKey, Run, SeenFile
+
+Answer = TypeVar("Answer")
+
+
+class Question(Generic[Answer]):
+    pass
+
+
+Facts = dict[Question[Any], Any]
+
+
+class NeedFacts(Exception):
+    def __init__(self, questions: Iterable[Question[Any]]) -> None:
+        self.questions = list(questions)
+
+
+@dataclass(frozen=True)
+class EventDetail:
+    event: Event
+    deliveries: list[Delivery]
+    runs: list[Run]
+
+
+@dataclass(frozen=True)
+class EarlierPost:
+    request_hash: str
+    detail: EventDetail
+
+
+@dataclass(frozen=True)
+class PostWithKey(Question[EarlierPost | None]):
+    key: str
+
+
+@dataclass(frozen=True)
+class RunWithId(Question[Run | None]):
+    dag_id: str
+    run_id: str
+
+
+@dataclass(frozen=True)
+class RunWithDate(Question[Run | None]):
+    dag_id: str
+    logical_date: Instant
+
+
+@dataclass(frozen=True)
+class FingerprintsSeen(Question[dict[str, str]]):
+    """Which version of a file each DAG was last handed, by DAG id."""
+
+    path: str
+
+
+def outdated(changes: Iterable[Change]) -> Iterator[Question[Any]]:
+    """The questions whose answers these changes may alter."""
+    for change in changes:
+        match change:
+            case IdempotencyKey():
+                yield PostWithKey(change.key)
+            case Run():
+                yield RunWithId(change.dag_id, change.run_id)
+                yield RunWithDate(change.dag_id, change.logical_date)
+            case SeenFile():
+                yield FingerprintsSeen(change.path)
+            case Deletion() if change.kind is SeenFile:
+                yield FingerprintsSeen(str(change.where["path"]))

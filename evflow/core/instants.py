@@ -1,0 +1,34 @@
+"""Time as whole microseconds, which compare, hash and store exactly, whatever the time zone."""
+
+from datetime import UTC, datetime, timedelta
+from typing import NamedTuple
+
+Instant = int  # since 1970-01-01 UTC
+Duration = int
+
+SECOND: Duration = 1_000_000
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_MICROSECOND = timedelta(microseconds=1)
+
+
+class Interval(NamedTuple):
+    start: Instant
+    end: Instant
+
+
+def to_duration(delta: timedelta) -> Duration:
+    return delta // _MICROSECOND
+
+
+def to_instant(moment: datetime) -> Instant:
+    # The plain method: subclasses such as pendulum's subtract through floats.
+    return to_duration(datetime.__sub__(moment, _EPOCH))
+
+
+def to_datetime(instant: Instant) -> datetime:
+    return _EPOCH + timedelta(microseconds=instant)
+
+
+def iso(instant: Instant) -> str:
+    return to_datetime(instant).isoformat()

@@ -1,0 +1,72 @@
+"""The core's one entrance: an input goes in, and a step of changes and effects comes out.
+
+An input's handler does only what the input says and notes what that touches. `_settle` then follows the consequences:
+DAGs start runs, tasks are judged, runs end, which frees DAGs to start more. Last, ready tasks take the free slots.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from evflow.core import attempts, bus, dags, files, inputs, restore, runs, tasks, ticks
+from evflow.core.effects import SetTimer
+from evflow.core.history import Facts
+from evflow.core.instants import Instant
+from evflow.core.records import Snapshot
+from evflow.core.state import Options, State, Step
+
+_HANDLERS: dict[type[inputs.Input], Callable[[State, Any], Any]] = {
+    inputs.ServerStarted: restore.server_started,
+    inputs.CoreRebuilt: restore.core_rebuilt,
+    inputs.StopServer: restore.stop_server,
+    inputs.DagsChanged: dags.dags_changed,
+    inputs.SetPaused: dags.set_paused,
+    inputs.PostEvent: bus.post_event,
+    inputs.TriggerRun: runs.trigger_run,
+    inputs.CancelRun: runs.cancel_run,
+    inputs.AttemptBegan: attempts.attempt_began,
+    inputs.PushXCom: attempts.push_xcom,
+    inputs.AttemptEnded: attempts.attempt_ended,
+    inputs.DeadlinePassed: attempts.deadline_passed,
+    inputs.FileSettled: files.file_settled,
+    inputs.FilesVanished: files.files_vanished,
+    inputs.BaselineTaken: files.baseline_taken,
+    inputs.TickDue: ticks.tick_due,
+    inputs.RetryDue: tasks.retry_due,
+    inputs.ReviewDue: lambda state, due: state.review(state.dags[due.dag_id]),
+}
+
+
+class Core:
+    def __init__(self, snapshot: Snapshot, options: Options, now: Instant) -> None:
+        self.state = restore.restore(snapshot, options, now)
+
+    def handle(self, input: inputs.Input, now: Instant, facts: Facts | None = None) -> Step:
+        """Raises `NeedFacts` or a `Refusal` having changed nothing. After any other error the core must be rebuilt."""
+        state = self.state
+        state.now, state.facts, state.step = now, facts or {}, Step()
+        state.step.reply = _HANDLERS[type(input)](state, input)
+        _settle(state)
+        attempts.launch_ready(state)
+        return state.step
+
+
+def _settle(state: State) -> None:
+    has_started_runs: set[str] = set()
+    while state.tasks_to_judge or state.runs_to_end or state.dags_to_review:
+        while state.tasks_to_judge:
+            tasks.judge(state, state.tasks_to_judge.popleft())
+        while state.runs_to_end:
+            runs.end(state, state.runs_to_end.popleft())
+        reviewed, state.dags_to_review = state.dags_to_review, {}
+        for dag_id, dag in reviewed.items():
+            state.ready.open(dag)
+            if dag_id in has_started_runs and (dag.pending or dag.queued):
+                # Runs of empty tasks end at once, so a backlog or a loop of them would make one step endless.
+                state.emit(SetTimer(inputs.ReviewDue(dag_id), state.now))
+                continue
+            running_before = len(dag.running)
+            runs.start_queued(state, dag)
+            runs.start_from_deliveries(state, dag)
+            ticks.set_timer(state, dag)
+            if len(dag.running) > running_before:
+                has_started_runs.add(dag_id)

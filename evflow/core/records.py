@@ -1,0 +1,215 @@
+"""What is stored. Each record is one row of a table, with a column per field."""
+
+from dataclasses import dataclass, field
+
+from evflow.core.instants import Instant, Interval
+from evflow.core.plain import Json
+from evflow.core.specs import DagSpec, Graph
+from evflow.core.states import DeliveryState, EventSource, Outcome, RunState, RunType, StopCause, TaskState
+
+NOT_MAPPED = -1
+RETURN_VALUE = "return_value"
+
+
+@dataclass
+class Definition:
+    """A DAG as its file last defined it."""
+
+    dag_id: str
+    spec: DagSpec
+    changed_at: Instant
+
+
+@dataclass
+class Dag:
+    dag_id: str
+    timetable_since: Instant  # stands in for a missing start_date
+    is_active: bool = True  # False once no file defines it
+    pause_reason: str | None = None
+    last_interval: Interval | None = None  # of the last tick
+    # Together these tell which dates are free for a dataset run, without reading history.
+    latest_date: Instant = 0
+    dates_ahead: list[Instant] = field(default_factory=list)
+    # For Files(existing=False), by URI: files older than this are still to be recorded as seen.
+    baselines: dict[str, Instant] = field(default_factory=dict)
+
+
+@dataclass
+class ImportFailure:
+    id: int
+    file: str
+    message: str
+    timestamp: Instant
+
+
+@dataclass
+class Dataset:
+    id: int
+    uri: str
+    extra: dict[str, Json]
+    created_at: Instant
+    updated_at: Instant
+
+
+@dataclass
+class Event:
+    id: int  # the sequence number, which alone orders events
+    dataset_id: int
+    dataset_uri: str
+    timestamp: Instant
+    source: EventSource
+    extra: dict[str, Json]
+    partition: str | None = None
+    fingerprint: str | None = None
+    interval: Interval | None = None  # the producing run's
+    source_dag_id: str | None = None
+    source_run_id: str | None = None
+    source_task_id: str | None = None
+    source_map_index: int = NOT_MAPPED
+    source_file: str | None = None  # as in SeenFile.path
+
+
+@dataclass
+class IdempotencyKey:
+    key: str
+    request_hash: str
+    event_id: int
+    created_at: Instant
+
+
+@dataclass
+class Delivery:
+    id: int
+    event_id: int
+    dag_id: str
+    state: DeliveryState = DeliveryState.PENDING
+    reason: str | None = None  # a pending delivery's reason changes, so it is worked out when asked for
+    run_id: str | None = None
+
+
+@dataclass
+class Run:
+    id: int
+    dag_id: str
+    run_id: str
+    run_type: RunType
+    graph_id: str
+    logical_date: Instant
+    interval: Interval
+    cause: str
+    queued_at: Instant
+    updated_at: Instant
+    conf: dict[str, Json] = field(default_factory=dict)
+    note: str | None = None
+    partition: str | None = None
+    state: RunState = RunState.QUEUED
+    reason: str | None = None
+    started_at: Instant | None = None
+    ended_at: Instant | None = None
+
+
+@dataclass
+class RunEvent:
+    run: int
+    event_id: int
+
+
+@dataclass
+class TaskInstance:
+    run: int
+    task_id: str
+    map_index: int
+    updated_at: Instant
+    state: TaskState = TaskState.NONE
+    reason: str | None = None
+    try_number: int = 0
+    retries_used: int = 0
+    crashes: int = 0
+    retry_at: Instant | None = None
+    scheduled_at: Instant | None = None
+    started_at: Instant | None = None
+    ended_at: Instant | None = None
+    pid: int | None = None
+
+
+@dataclass
+class Attempt:
+    id: int
+    run: int
+    dag_id: str
+    task_id: str
+    map_index: int
+    try_number: int
+    started_at: Instant
+    deadline: Instant | None = None
+    stop_cause: StopCause | None = None
+    outcome: Outcome | None = None
+    reason: str | None = None
+    ended_at: Instant | None = None
+
+
+@dataclass
+class XCom:
+    run: int
+    task_id: str
+    map_index: int
+    key: str
+    value: str  # tagged JSON, which only workers decode
+    timestamp: Instant
+
+
+@dataclass
+class SeenFile:
+    """The last version of a file that a DAG was handed. It is kept per DAG, so editing a glob repeats nothing."""
+
+    path: str  # relative to the project folder when inside it, so that a project can move
+    dag_id: str
+    stamp: str  # changes whenever the file may have
+    fingerprint: str
+
+
+Record = (
+    Definition
+    | Graph
+    | Dag
+    | ImportFailure
+    | Dataset
+    | Event
+    | IdempotencyKey
+    | Delivery
+    | Run
+    | RunEvent
+    | TaskInstance
+    | Attempt
+    | XCom
+    | SeenFile
+)
+
+
+@dataclass
+class Deletion:
+    """Removes the records of a kind that have these field values."""
+
+    kind: type[Record]
+    where: dict[str, str | int]
+
+
+Change = Record | Deletion
+
+
+@dataclass
+class Snapshot:
+    """All that is live, from which the core is rebuilt."""
+
+    definitions: list[Definition] = field(default_factory=list)
+    dags: list[Dag] = field(default_factory=list)
+    datasets: list[Dataset] = field(default_factory=list)
+    import_failures: list[ImportFailure] = field(default_factory=list)
+    deliveries: list[Delivery] = field(default_factory=list)  # pending, in order
+    runs: list[Run] = field(default_factory=list)  # unfinished; the next three are theirs
+    graphs: list[Graph] = field(default_factory=list)
+    instances: list[TaskInstance] = field(default_factory=list)
+    run_events: list[RunEvent] = field(default_factory=list)  # in order
+    events: list[Event] = field(default_factory=list)  # those of the deliveries and the runs
+    attempts: list[Attempt] = field(default_factory=list)  # not ended
+    last_ids: dict[type[Record], int] = field(default_factory=dict)

@@ -1,0 +1,40 @@
+"""Why the core turns an input down. A refusal changes nothing."""
+
+from evflow.exceptions import EvflowError
+
+
+class Refusal(EvflowError):
+    pass
+
+
+class Invalid(Refusal):
+    pass
+
+
+class Conflict(Refusal):
+    pass
+
+
+class KeyReused(Refusal):
+    pass
+
+
+class NotFound(Refusal):
+    pass
+
+
+class UnknownDag(NotFound):
+    def __init__(self, dag_id: str) -> None:
+        super().__init__(f"There is no DAG {dag_id!r}.")
+        self.dag_id = dag_id
+
+
+class UnknownDataset(NotFound):
+    def __init__(self, uri: str) -> None:
+        super().__init__(f"No DAG mentions the dataset {uri!r}.")
+        self.uri = uri
+
+
+class UnknownRun(NotFound):
+    def __init__(self, dag_id: str, run_id: str) -> None:
+        super().__init__(f"The DAG {dag_id!r} has no run {run_id!r}.")

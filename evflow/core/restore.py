@@ -1,0 +1,87 @@
+"""Rebuilding the state from the store, and picking up the work from there."""
+
+from collections import Counter
+
+from evflow.core import attempts, bus, dags, files, runs, tasks, ticks
+from evflow.core.effects import Kill, SetTimer
+from evflow.core.inputs import AttemptEnded, CoreRebuilt, DeadlinePassed, ServerStarted, StopServer
+from evflow.core.instants import Instant
+from evflow.core.records import Snapshot
+from evflow.core.specs import FileFeed
+from evflow.core.state import LiveDag, LiveDataset, LiveRun, Options, State
+from evflow.core.states import Outcome, RunState, StopCause, TaskState
+
+
+def restore(snapshot: Snapshot, options: Options, now: Instant) -> State:
+    state = State(options, now=now, last_ids=Counter(snapshot.last_ids))
+    state.import_failures = {failure.file: failure for failure in snapshot.import_failures}
+    state.datasets = {record.uri: LiveDataset(record) for record in snapshot.datasets}
+    definitions = {definition.dag_id: definition for definition in snapshot.definitions}
+    for record in snapshot.dags:
+        dag = state.dags[record.dag_id] = LiveDag(record, definitions[record.dag_id])
+        if record.is_active:
+            dags.link_datasets(state, dag)
+            ticks.adopt_timetable(state, dag)
+
+    events = {event.id: event for event in snapshot.events}
+    for delivery in snapshot.deliveries:
+        bus.hold(state.dags[delivery.dag_id], delivery, events[delivery.event_id])
+    _restore_runs(state, snapshot)
+    for link in snapshot.run_events:
+        state.runs[link.run].events.append(events[link.event_id])
+    return state
+
+
+def _restore_runs(state: State, snapshot: Snapshot) -> None:
+    graphs = {graph.id: graph for graph in snapshot.graphs}
+    for record in snapshot.runs:
+        run = state.runs[record.id] = LiveRun(record, state.dags[record.dag_id], graphs[record.graph_id], [])
+        if record.state is RunState.QUEUED:
+            runs.enqueue(run)
+        else:
+            run.dag.running[record.id] = run
+    for instance in snapshot.instances:
+        task = tasks.add(state.runs[instance.run], instance)
+        if instance.state is TaskState.SCHEDULED:
+            state.ready.add(task)
+    for attempt in snapshot.attempts:
+        superseded = attempt.stop_cause is StopCause.CANCEL
+        owner = None if superseded else state.runs[attempt.run].tasks[attempt.task_id, attempt.map_index]
+        attempts.add(state, attempt, state.dags[attempt.dag_id], owner)
+
+
+def server_started(state: State, _: ServerStarted) -> None:
+    for attempt_id in list(state.attempts):
+        attempts.attempt_ended(state, AttemptEnded(attempt_id, Outcome.INTERRUPTED, "the server died"))
+    _resume(state)
+
+
+def core_rebuilt(state: State, report: CoreRebuilt) -> None:
+    state.stopping = report.stopping
+    for dag_id in report.loaded & state.dags.keys():
+        state.dags[dag_id].loaded = True
+    for attempt in state.attempts.values():
+        if attempt.record.stop_cause:
+            state.emit(Kill(attempt.record.id))
+        state.emit(SetTimer(DeadlinePassed(attempt.record.id), attempt.record.deadline))
+    _resume(state)
+
+
+def _resume(state: State) -> None:
+    feeds: dict[str, FileFeed] = {}
+    for dag in state.dags.values():
+        if dag.record.is_active:
+            state.review(dag)
+            feeds |= {uri: declared.files for uri, declared in dags.inputs_of(dag.spec).items() if declared.files}
+    for uri, feed in feeds.items():
+        files.watch(state, state.datasets[uri], feed)
+    for run in state.runs.values():
+        for task in run.tasks.values():
+            if task.record.state is TaskState.UP_FOR_RETRY:
+                tasks.set_retry_timer(state, task)
+
+
+def stop_server(state: State, _: StopServer) -> None:
+    state.stopping = True
+    for attempt in state.attempts.values():
+        attempts.stop(state, attempt, StopCause.SHUTDOWN)

@@ -1,0 +1,83 @@
+"""The states of runs, task instances, attempts and deliveries."""
+
+from enum import StrEnum
+
+
+class RunType(StrEnum):
+    MANUAL = "manual"
+    SCHEDULED = "scheduled"
+    DATASET = "dataset_triggered"
+
+
+class RunState(StrEnum):
+    QUEUED = "queued"
+    RUNNING = "running"
+    SUCCESS = "success"
+    FAILED = "failed"
+
+
+class TaskState(StrEnum):
+    NONE = "none"  # waits for its run to start, or for its upstream tasks
+    SCHEDULED = "scheduled"  # waits for a slot
+    RUNNING = "running"
+    UP_FOR_RETRY = "up_for_retry"
+    SUCCESS = "success"
+    FAILED = "failed"
+    SKIPPED = "skipped"
+    UPSTREAM_FAILED = "upstream_failed"
+    REMOVED = "removed"
+
+
+TASK_TRANSITIONS: dict[TaskState, set[TaskState]] = {
+    TaskState.NONE: {
+        TaskState.SCHEDULED,
+        TaskState.SUCCESS,
+        TaskState.SKIPPED,
+        TaskState.UPSTREAM_FAILED,
+        TaskState.REMOVED,
+    },
+    TaskState.SCHEDULED: {TaskState.RUNNING, TaskState.SKIPPED},
+    TaskState.RUNNING: {
+        TaskState.SCHEDULED,
+        TaskState.UP_FOR_RETRY,
+        TaskState.SUCCESS,
+        TaskState.FAILED,
+        TaskState.SKIPPED,
+        TaskState.REMOVED,
+    },
+    TaskState.UP_FOR_RETRY: {TaskState.SCHEDULED, TaskState.SKIPPED},
+}
+FINISHED_TASK_STATES = frozenset(TaskState) - TASK_TRANSITIONS.keys()
+
+
+class Outcome(StrEnum):
+    """How an attempt ended."""
+
+    SUCCESS = "success"
+    FAILED = "failed"
+    FAILED_FOR_GOOD = "failed_for_good"  # the task asked not to be retried
+    SKIPPED = "skipped"
+    REMOVED = "removed"  # its DAG no longer has the task
+    INTERRUPTED = "interrupted"  # through no fault of the task
+    UNSTARTED = "unstarted"  # none of the task's code ran, so it is no try
+
+
+class StopCause(StrEnum):
+    """Why the server told an attempt to stop."""
+
+    TIMEOUT = "timeout"
+    CANCEL = "cancel"
+    SHUTDOWN = "shutdown"
+
+
+class DeliveryState(StrEnum):
+    PENDING = "pending"
+    CONSUMED = "consumed"
+    FILTERED = "filtered"
+    DROPPED = "dropped"
+
+
+class EventSource(StrEnum):
+    TASK = "task"
+    API = "api"
+    FILE = "file"

@@ -1,0 +1,27 @@
+"""Exceptions that DAG authors raise or catch."""
+
+__all__ = ["DagError", "EvflowError", "FailTask", "SkipTask", "TaskKilled", "TaskTimeout"]
+
+
+class EvflowError(Exception):
+    """A mistake or a fault that evflow can name. Its message says what to do."""
+
+
+class DagError(EvflowError):
+    """A DAG is defined wrongly."""
+
+
+class SkipTask(EvflowError):
+    """Raise this in a task to end it as skipped. It publishes no event."""
+
+
+class FailTask(EvflowError):
+    """Raise this in a task to fail it without further retries."""
+
+
+class TaskKilled(BaseException):
+    """Raised in a task that is being stopped. It is no `Exception`, so `except Exception` lets it pass."""
+
+
+class TaskTimeout(TaskKilled):
+    """Raised in a task that has run past its `execution_timeout`."""

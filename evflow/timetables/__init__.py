@@ -1,0 +1,1 @@
+"""Time schedules, behind the core's `Timetable` protocol."""

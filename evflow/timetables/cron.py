@@ -1,0 +1,110 @@
+"""Cron expressions in a time zone.
+
+croniter only ever sees wall-clock times. Which instants those stand for when the clocks change is decided here:
+
+- an expression that covers every hour follows real time: it fires in both passes of a repeated hour, and not in a
+  skipped one;
+- any other fires once: in the second pass of a repeated time, and after the gap for a skipped one (02:30 at 03:30).
+"""
+
+import re
+from collections.abc import Iterator
+from datetime import datetime, timedelta, tzinfo
+
+from croniter import CroniterError, croniter
+
+from evflow.core.instants import SECOND, Instant, to_datetime, to_instant
+from evflow.core.names import did_you_mean
+
+PRESETS = {
+    "@hourly": "0 * * * *",
+    "@daily": "0 0 * * *",
+    "@midnight": "0 0 * * *",
+    "@weekly": "0 0 * * 0",
+    "@monthly": "0 0 1 * *",
+    "@quarterly": "0 0 1 */3 *",
+    "@yearly": "0 0 1 1 *",
+    "@annually": "0 0 1 1 *",
+}
+_FIELDS = {"minute": 60, "hour": 24, "day of month": 31, "month": 12, "day of week": 7}
+_DAY = 86_400 * SECOND
+
+
+def check_cron(text: str) -> str:
+    """The expression in its usual spelling. Raises ValueError if it is wrong, or would not do what it seems to say."""
+    expression = " ".join(text.split())
+    if expression.lower() in PRESETS:
+        return expression.lower()
+    fields = expression.split()
+    if len(fields) == 1:
+        raise ValueError(f"it is neither a cron expression nor a preset.{did_you_mean(text, [*PRESETS, '@once'])}")
+    if len(fields) != len(_FIELDS):
+        hint = " For a period in seconds, use a timedelta." if len(fields) > len(_FIELDS) else ""
+        raise ValueError(f"it has {len(fields)} fields, and cron takes five: {', '.join(_FIELDS)}.{hint}")
+    for (name, size), field in zip(_FIELDS.items(), fields, strict=True):
+        for part in field.lower().split(","):
+            _check_part(name, size, part)
+    try:
+        croniter(expression)
+    except CroniterError as error:
+        raise ValueError(f"it is not valid cron: {error}") from None
+    try:
+        croniter(expression, datetime(2000, 1, 1)).get_next(datetime)
+    except CroniterError:
+        raise ValueError("no date ever matches it.") from None
+    return expression
+
+
+def _check_part(name: str, size: int, part: str) -> None:
+    span, _, step = part.partition("/")
+    first, _, last = span.partition("-")
+    if re.fullmatch(r"[rh](\(.*\))?", span):
+        raise ValueError(f"the {name} {part!r} is random, so its ticks would move. Name a fixed {name}.")
+    if first and first.lstrip("0") == last.lstrip("0") and last:
+        raise ValueError(f"the {name} range {span!r} begins and ends alike. Write {first!r}.")
+    if step.isdecimal() and int(step) > size:
+        raise ValueError(f"a step of {step} is more than the {name} field spans. For that period, use a timedelta.")
+
+
+class Cron:
+    def __init__(self, expression: str, zone: tzinfo) -> None:
+        self._cron = croniter(PRESETS.get(expression, expression))
+        self._zone = zone
+        self._follows_real_time = self._cron.expanded[1] == ["*"]
+
+    def after(self, instant: Instant) -> Instant:
+        return min(self._search(wall, instant, 1) for wall in self._wall_times(instant))
+
+    def before(self, instant: Instant) -> Instant:
+        return max(self._search(wall, instant, -1) for wall in self._wall_times(instant))
+
+    def at_or_after(self, instant: Instant) -> Instant:
+        return self.after(instant - 1)
+
+    def at_or_before(self, instant: Instant) -> Instant:
+        return self.before(instant + 1)
+
+    def latest_start(self, now: Instant) -> Instant:
+        return self.before(self.at_or_before(now))
+
+    def _wall_times(self, instant: Instant) -> set[datetime]:
+        """What the clock shows at `instant`, and near a change also what it would show by the other offset."""
+        utc = to_datetime(instant).replace(tzinfo=None)
+        nearby = (to_datetime(instant + shift).astimezone(self._zone) for shift in (-_DAY, 0, _DAY))
+        return {utc + (moment.utcoffset() or timedelta()) for moment in nearby}
+
+    def _search(self, wall: datetime, beyond: Instant, direction: int) -> Instant:
+        # croniter works in floats, so it starts from a whole minute just on the near side.
+        self._cron.set_current(wall.replace(second=0, microsecond=0) + timedelta(minutes=direction < 0), force=True)
+        step = self._cron.get_next if direction > 0 else self._cron.get_prev
+        while True:
+            for tick in sorted(self._instants(step(datetime)), reverse=direction < 0):
+                if (tick - beyond) * direction > 0:
+                    return tick
+
+    def _instants(self, wall: datetime) -> Iterator[Instant]:
+        first, second = (to_instant(wall.replace(tzinfo=self._zone, fold=fold)) for fold in (0, 1))
+        if not self._follows_real_time:
+            yield max(first, second)
+        elif first <= second:  # in a gap the two folds swap places
+            yield from {first, second}
