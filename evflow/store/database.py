@@ -1,0 +1,115 @@
+"""The connections. Exactly one writes and checkpoints; readers have their own, so they never delay it."""
+
+import sqlite3
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any, Concatenate, ParamSpec, TypeVar
+
+import aiosqlite
+
+from evflow.core.history import Facts, Question
+from evflow.core.records import Change, Snapshot
+from evflow.exceptions import EvflowError
+from evflow.store import schema
+from evflow.store.answers import answer
+from evflow.store.snapshot import read_snapshot
+from evflow.store.tables import Statement, statement_for
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+
+
+class _Connection(aiosqlite.Connection):
+    """Runs whole functions on aiosqlite's thread: a trip there costs more than most statements do."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(partial(sqlite3.connect, path, isolation_level=None), iter_chunk_size=64)
+
+    async def run(self, function: Callable[[sqlite3.Connection], Result]) -> Result:
+        result: Result = await self._execute(function, self._conn)  # type: ignore[no-untyped-call]
+        return result
+
+
+@contextmanager
+def _transaction(db: sqlite3.Connection, mode: str) -> Iterator[None]:
+    db.execute(f"BEGIN {mode}")
+    try:
+        yield
+        db.commit()
+    finally:
+        db.rollback()
+
+
+class Writer:
+    def __init__(self, connection: _Connection) -> None:
+        self._connection = connection
+
+    async def commit(self, changes: Iterable[Change], questions: Iterable[Question[Any]] = ()) -> Facts:
+        """Store the changes durably, as they are at this moment, and then answer the questions."""
+        statements = [statement_for(change) for change in changes]
+        return await self._connection.run(partial(_commit, statements, set(questions)))
+
+    async def snapshot(self) -> Snapshot:
+        return await self._connection.run(read_snapshot)
+
+
+def _commit(statements: list[Statement], questions: set[Question[Any]], db: sqlite3.Connection) -> Facts:
+    with _transaction(db, "IMMEDIATE" if statements else "DEFERRED"):
+        for sql, parameters in statements:
+            db.execute(sql, parameters)
+        return {question: answer(db, question) for question in questions}
+
+
+class Reader:
+    def __init__(self, connection: _Connection) -> None:
+        self._connection = connection
+
+    async def __call__(
+        self,
+        query: Callable[Concatenate[sqlite3.Connection, Arguments], Result],
+        *args: Arguments.args,
+        **kwargs: Arguments.kwargs,
+    ) -> Result:
+        """Run a query against one committed state."""
+
+        def read(db: sqlite3.Connection) -> Result:
+            with _transaction(db, "DEFERRED"):
+                return query(db, *args, **kwargs)
+
+        return await self._connection.run(read)
+
+
+class Store:
+    def __init__(self, writer: Writer, read: Reader, look_up: Reader) -> None:
+        self.writer = writer
+        self.read = read
+        self.look_up = look_up  # for the small reads that tasks wait on, which must not queue behind a listing
+
+
+@asynccontextmanager
+async def open_store(path: Path) -> AsyncIterator[Store]:
+    async with AsyncExitStack() as stack:
+
+        async def connect(prepare: Callable[[sqlite3.Connection], object]) -> _Connection:
+            connection = _Connection(path)
+            await stack.enter_async_context(connection)
+            await connection.run(prepare)
+            return connection
+
+        try:
+            writer = Writer(await connect(_prepare_writer))
+        except (sqlite3.Error, EvflowError) as error:
+            raise EvflowError(f"Cannot open {path}: {error}.") from None
+        yield Store(writer, Reader(await connect(_prepare_reader)), Reader(await connect(_prepare_reader)))
+
+
+def _prepare_writer(db: sqlite3.Connection) -> None:
+    version = schema.stored_version(db)
+    db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON")
+    schema.migrate(db, version)
+
+
+def _prepare_reader(db: sqlite3.Connection) -> None:
+    db.execute("PRAGMA query_only = ON")

@@ -1,0 +1,166 @@
+-- Times are microseconds since 1970 UTC. Tables mirror the records in evflow/core/records.py.
+-- Foreign keys are deferred because a transaction writes each record once, in its final state.
+
+CREATE TABLE format_versions (
+    version INTEGER PRIMARY KEY,
+    applied_at TEXT NOT NULL DEFAULT CURRENT_TIMESTAMP
+) STRICT;
+
+CREATE TABLE dags (
+    dag_id TEXT PRIMARY KEY,
+    timetable_since INTEGER NOT NULL,
+    is_active INTEGER NOT NULL,
+    pause_reason TEXT,
+    last_interval TEXT,
+    latest_date INTEGER NOT NULL,
+    dates_ahead TEXT NOT NULL,
+    baselines TEXT NOT NULL
+) STRICT, WITHOUT ROWID;
+
+CREATE TABLE definitions (
+    dag_id TEXT PRIMARY KEY REFERENCES dags DEFERRABLE INITIALLY DEFERRED,
+    spec TEXT NOT NULL,
+    changed_at INTEGER NOT NULL
+) STRICT;
+
+CREATE TABLE graphs (
+    id TEXT PRIMARY KEY,
+    tasks TEXT NOT NULL
+) STRICT;
+
+CREATE TABLE import_failures (
+    id INTEGER PRIMARY KEY,
+    file TEXT NOT NULL UNIQUE,
+    message TEXT NOT NULL,
+    timestamp INTEGER NOT NULL
+) STRICT;
+
+CREATE TABLE datasets (
+    id INTEGER PRIMARY KEY,
+    uri TEXT NOT NULL UNIQUE,
+    extra TEXT NOT NULL,
+    created_at INTEGER NOT NULL,
+    updated_at INTEGER NOT NULL
+) STRICT;
+
+CREATE TABLE events (
+    id INTEGER PRIMARY KEY,
+    dataset_id INTEGER NOT NULL REFERENCES datasets DEFERRABLE INITIALLY DEFERRED,
+    dataset_uri TEXT NOT NULL,
+    timestamp INTEGER NOT NULL,
+    source TEXT NOT NULL,
+    extra TEXT NOT NULL,
+    partition TEXT,
+    fingerprint TEXT,
+    interval TEXT,
+    source_dag_id TEXT,
+    source_run_id TEXT,
+    source_task_id TEXT,
+    source_map_index INTEGER NOT NULL,
+    source_file BLOB
+) STRICT;
+CREATE INDEX events_by_dataset ON events (dataset_id);
+CREATE INDEX events_by_source ON events (source_dag_id, source_run_id) WHERE source_dag_id IS NOT NULL;
+
+CREATE TABLE idempotency_keys (
+    key TEXT PRIMARY KEY,
+    request_hash TEXT NOT NULL,
+    event_id INTEGER NOT NULL REFERENCES events DEFERRABLE INITIALLY DEFERRED,
+    created_at INTEGER NOT NULL
+) STRICT, WITHOUT ROWID;
+
+CREATE TABLE deliveries (
+    id INTEGER PRIMARY KEY,
+    event_id INTEGER NOT NULL REFERENCES events DEFERRABLE INITIALLY DEFERRED,
+    dag_id TEXT NOT NULL REFERENCES dags DEFERRABLE INITIALLY DEFERRED,
+    state TEXT NOT NULL,
+    reason TEXT,
+    run_id TEXT,
+    CHECK ((state = 'consumed') = (run_id IS NOT NULL))
+) STRICT;
+CREATE INDEX deliveries_by_event ON deliveries (event_id);
+CREATE INDEX pending_deliveries ON deliveries (id) WHERE state = 'pending';
+
+CREATE TABLE runs (
+    id INTEGER PRIMARY KEY,
+    dag_id TEXT NOT NULL REFERENCES dags DEFERRABLE INITIALLY DEFERRED,
+    run_id TEXT NOT NULL,
+    run_type TEXT NOT NULL,
+    graph_id TEXT NOT NULL REFERENCES graphs DEFERRABLE INITIALLY DEFERRED,
+    logical_date INTEGER NOT NULL,
+    interval TEXT NOT NULL,
+    cause TEXT NOT NULL,
+    queued_at INTEGER NOT NULL,
+    updated_at INTEGER NOT NULL,
+    conf TEXT NOT NULL,
+    note TEXT,
+    partition TEXT,
+    state TEXT NOT NULL,
+    reason TEXT,
+    started_at INTEGER,
+    ended_at INTEGER,
+    UNIQUE (dag_id, run_id),
+    UNIQUE (dag_id, logical_date)
+) STRICT;
+CREATE INDEX unfinished_runs ON runs (id) WHERE ended_at IS NULL;
+
+CREATE TABLE run_events (
+    run INTEGER NOT NULL REFERENCES runs DEFERRABLE INITIALLY DEFERRED,
+    event_id INTEGER NOT NULL REFERENCES events DEFERRABLE INITIALLY DEFERRED,
+    PRIMARY KEY (run, event_id)
+) STRICT, WITHOUT ROWID;
+
+CREATE TABLE task_instances (
+    run INTEGER NOT NULL REFERENCES runs DEFERRABLE INITIALLY DEFERRED,
+    task_id TEXT NOT NULL,
+    map_index INTEGER NOT NULL,
+    updated_at INTEGER NOT NULL,
+    state TEXT NOT NULL,
+    reason TEXT,
+    try_number INTEGER NOT NULL,
+    retries_used INTEGER NOT NULL,
+    crashes INTEGER NOT NULL,
+    retry_at INTEGER,
+    scheduled_at INTEGER,
+    started_at INTEGER,
+    ended_at INTEGER,
+    pid INTEGER,
+    PRIMARY KEY (run, task_id, map_index)
+) STRICT, WITHOUT ROWID;
+
+CREATE TABLE attempts (
+    id INTEGER PRIMARY KEY,
+    run INTEGER NOT NULL REFERENCES runs DEFERRABLE INITIALLY DEFERRED,
+    dag_id TEXT NOT NULL,
+    task_id TEXT NOT NULL,
+    map_index INTEGER NOT NULL,
+    try_number INTEGER NOT NULL,
+    started_at INTEGER NOT NULL,
+    deadline INTEGER,
+    stop_cause TEXT,
+    outcome TEXT,
+    reason TEXT,
+    ended_at INTEGER
+) STRICT;
+CREATE INDEX attempts_by_task ON attempts (run, task_id, map_index);
+CREATE INDEX unfinished_attempts ON attempts (id) WHERE ended_at IS NULL;
+
+CREATE TABLE xcoms (
+    run INTEGER NOT NULL REFERENCES runs DEFERRABLE INITIALLY DEFERRED,
+    task_id TEXT NOT NULL,
+    map_index INTEGER NOT NULL,
+    key TEXT NOT NULL,
+    value TEXT NOT NULL,
+    timestamp INTEGER NOT NULL,
+    PRIMARY KEY (run, task_id, map_index, key)
+) STRICT;
+
+-- A path is bytes, since a file's name need not be text.
+CREATE TABLE seen_files (
+    path BLOB NOT NULL,
+    dag_id TEXT NOT NULL REFERENCES dags DEFERRABLE INITIALLY DEFERRED,
+    stamp TEXT NOT NULL,
+    fingerprint TEXT NOT NULL,
+    PRIMARY KEY (path, dag_id)
+) STRICT, WITHOUT ROWID;
+CREATE INDEX seen_files_by_dag ON seen_files (dag_id);

@@ -1,0 +1,29 @@
+"""The format version, and the numbered migrations that lead to it."""
+
+import sqlite3
+from pathlib import Path
+
+from evflow.exceptions import EvflowError
+
+MIGRATIONS = sorted(Path(__file__).with_name("migrations").glob("*.sql"))
+
+
+def stored_version(db: sqlite3.Connection) -> int:
+    """Raises if this release must not touch the database."""
+    tables = {name for (name,) in db.execute("SELECT name FROM sqlite_schema WHERE type = 'table'")}
+    if not tables:
+        return 0
+    if "format_versions" not in tables:
+        raise EvflowError("it is not an evflow database. Choose another --home")
+    version: int = db.execute("SELECT max(version) FROM format_versions").fetchone()[0]
+    if version > len(MIGRATIONS):
+        raise EvflowError(f"it has format {version} and this evflow knows only {len(MIGRATIONS)}. Upgrade evflow")
+    return version
+
+
+def migrate(db: sqlite3.Connection, version: int) -> None:
+    for number, script in enumerate(MIGRATIONS[version:], version + 1):
+        # executescript commits any open transaction first, so the transaction has to be part of the script.
+        db.executescript(
+            f"BEGIN IMMEDIATE; {script.read_text()}\n; INSERT INTO format_versions (version) VALUES ({number}); COMMIT"
+        )

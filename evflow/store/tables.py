@@ -1,0 +1,102 @@
+"""Records to rows and back."""
+
+import json
+import os
+import sqlite3
+from collections.abc import Callable, Sequence
+from dataclasses import is_dataclass
+from types import UnionType
+from typing import Any, Generic, TypeVar, get_args, get_origin, get_type_hints
+
+from evflow.core import plain, records
+from evflow.core.records import Change, Deletion, Record
+from evflow.core.specs import Graph
+
+Kind = TypeVar("Kind", bound=Record)
+Statement = tuple[str, Sequence[Any]]
+Convert = Callable[[Any], Any]
+
+
+class Table(Generic[Kind]):
+    def __init__(self, kind: type[Kind], name: str, key: str, *, paths: Sequence[str] = ()) -> None:
+        self.kind, self.name = kind, name
+        hints = get_type_hints(kind)
+        self.columns = list(hints)
+        self._encoders: dict[str, Convert] = dict.fromkeys(paths, os.fsencode)
+        self._decoders: dict[str, Convert] = dict.fromkeys(paths, os.fsdecode)
+        for column, hint in hints.items():
+            if _is_structured(hint):
+                self._encoders[column], self._decoders[column] = plain.dumps, _json_decoder(hint)
+            elif build := plain.builder(hint):
+                self._decoders[column] = build
+
+        updates = ", ".join(f"{column} = excluded.{column}" for column in self.columns if column not in key.split(", "))
+        self._upsert = (
+            f"INSERT INTO {name} ({', '.join(self.columns)}) VALUES ({', '.join('?' * len(self.columns))}) "
+            f"ON CONFLICT ({key}) DO {f'UPDATE SET {updates}' if updates else 'NOTHING'}"
+        )
+
+    def upsert(self, record: Kind) -> Statement:
+        return self._upsert, list(_convert(vars(record), self._encoders).values())
+
+    def delete(self, where: dict[str, str | int]) -> Statement:
+        condition = " AND ".join(f"{column} = ?" for column in where)
+        return f"DELETE FROM {self.name} WHERE {condition}", list(_convert(where, self._encoders).values())
+
+    def record(self, row: Sequence[Any]) -> Kind:
+        return self.kind(**_convert(dict(zip(self.columns, row, strict=True)), self._decoders))
+
+
+def _is_structured(hint: Any) -> bool:
+    inner = get_args(hint)[0] if get_origin(hint) is UnionType else hint
+    return is_dataclass(inner) or issubclass(get_origin(inner) or inner, dict | list | tuple)
+
+
+def _json_decoder(hint: Any) -> Convert:
+    return lambda text: plain.build(hint, json.loads(text))
+
+
+def _convert(values: dict[str, Any], converters: dict[str, Convert]) -> dict[str, Any]:
+    return values | {
+        name: convert(values[name]) for name, convert in converters.items() if values.get(name) is not None
+    }
+
+
+TABLES: dict[type, Table[Any]] = {
+    table.kind: table
+    for table in list[Table[Any]](
+        [
+            Table(records.Dag, "dags", "dag_id"),
+            Table(records.Definition, "definitions", "dag_id"),
+            Table(Graph, "graphs", "id"),
+            Table(records.ImportFailure, "import_failures", "id"),
+            Table(records.Dataset, "datasets", "id"),
+            Table(records.Event, "events", "id", paths=["source_file"]),
+            Table(records.IdempotencyKey, "idempotency_keys", "key"),
+            Table(records.Delivery, "deliveries", "id"),
+            Table(records.Run, "runs", "id"),
+            Table(records.RunEvent, "run_events", "run, event_id"),
+            Table(records.TaskInstance, "task_instances", "run, task_id, map_index"),
+            Table(records.Attempt, "attempts", "id"),
+            Table(records.XCom, "xcoms", "run, task_id, map_index, key"),
+            Table(records.SeenFile, "seen_files", "path, dag_id", paths=["path"]),
+        ]
+    )
+}
+
+
+def statement_for(change: Change) -> Statement:
+    if isinstance(change, Deletion):
+        return TABLES[change.kind].delete(change.where)
+    return TABLES[type(change)].upsert(change)
+
+
+def select(db: sqlite3.Connection, kind: type[Kind], rest: str = "", *parameters: Any) -> list[Kind]:
+    """`rest` is what follows the table's name: joins, conditions and order."""
+    table = TABLES[kind]
+    columns = ", ".join(f"{table.name}.{column}" for column in table.columns)
+    return [table.record(row) for row in db.execute(f"SELECT {columns} FROM {table.name} {rest}", parameters)]
+
+
+def select_one(db: sqlite3.Connection, kind: type[Kind], rest: str, *parameters: Any) -> Kind | None:
+    return next(iter(select(db, kind, f"{rest} LIMIT 1", *parameters)), None)
