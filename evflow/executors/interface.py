@@ -1,0 +1,25 @@
+"""What the server needs from an executor, and what it offers in return."""
+
+from typing import Protocol
+
+from evflow.core.effects import Launch
+from evflow.core.inputs import AttemptEnded
+from evflow.protocol.messages import Reply, Request
+
+
+class AttemptLink(Protocol):
+    """The server's side of one attempt."""
+
+    log_path: str
+
+    def began(self, pid: int) -> None: ...
+
+    async def answer(self, request: Request) -> Reply: ...
+
+
+class Executor(Protocol):
+    async def run(self, launch: Launch, link: AttemptLink) -> AttemptEnded:
+        """Returns only once nothing of the attempt is left running."""
+
+    def kill(self, attempt_id: int) -> None:
+        """Make `run` return soon."""

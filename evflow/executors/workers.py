@@ -1,0 +1,216 @@
+"""The tree of worker processes, which makes a fresh process cheap.
+
+- The *helper* has imported evflow and nothing else.
+- A *library host* has also imported the installed modules that some DAG files use. No DAG file has run in it.
+- A *file host* has imported one DAG file. It serves for a few seconds only, so that module-level values stay fresh.
+
+Each keeps one child forked ahead of need.
+"""
+
+import asyncio
+import os
+import socket
+import subprocess
+import sys
+from collections import defaultdict
+from dataclasses import dataclass
+from pathlib import Path
+
+from evflow.executors.process import Process, ProcessEnded
+from evflow.protocol.messages import Load, Loaded, Message, Order, Parse, Parsed, Preload
+from evflow.protocol.roster import Roster
+
+IMPORT_LIFETIME_S = 5
+MAX_LIBRARY_HOSTS = 8
+
+Packages = frozenset[str]  # files that use the same third-party packages share a library host
+
+
+class ImportFailed(Exception):
+    pass
+
+
+@dataclass
+class _Import:
+    process: Process
+    can_fork: bool
+    is_claimed: bool = False  # by the one attempt that it can serve without forking
+
+
+class Workers:
+    def __init__(self, dag_folder: Path, roster_folder: Path, parse_timeout_s: float) -> None:
+        self._dag_folder = dag_folder
+        self._roster_folder = roster_folder
+        self._roster = Roster(roster_folder)
+        self._parse_timeout_s = parse_timeout_s
+        self._helper: Process | None = None
+        self._helper_child: subprocess.Popen[bytes] | None = None
+        self._packages: dict[str, Packages] = {}  # by file
+        self._modules: defaultdict[Packages, dict[str, None]] = defaultdict(dict)  # in the order imported
+        self._library_hosts: dict[Packages, Process] = {}
+        self._preloads: dict[Packages, asyncio.Task[None]] = {}
+        self._imports: dict[str, asyncio.Task[_Import]] = {}  # by file
+
+    async def start(self) -> int:
+        """Returns how many process groups of an earlier server had to be ended first."""
+        self._roster_folder.mkdir(exist_ok=True)
+        survivors = await asyncio.to_thread(self._roster.end_survivors)
+        self._running_helper()
+        return survivors
+
+    async def close(self) -> None:
+        tasks = [*self._preloads.values(), *self._imports.values()]
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+        if self._helper and self._helper_child:
+            self._helper.hang_up()
+            await asyncio.to_thread(self._helper_child.wait)
+
+    async def parse(self, file: str) -> Parsed:
+        self.forget(file)
+        process = self._base(file).take_child()
+        try:
+            parsed = await self._ask(process, Parse(file))
+        except ImportFailed as failure:
+            parsed = Parsed(error=str(failure))
+        assert isinstance(parsed, Parsed)
+        if parsed.dags:
+            self._note_libraries(file, parsed.libraries)
+        else:
+            self._packages.pop(file, None)  # the next try is in a clean process
+        return parsed
+
+    async def process_for(self, file: str) -> Process:
+        """A fresh process that has the file imported. Raises ImportFailed or ProcessEnded."""
+        if file not in self._imports:
+            self._imports[file] = task = asyncio.create_task(self._import(file), name=f"import {file}")
+            task.add_done_callback(lambda _: self._imported(file, task))
+        shared = await asyncio.shield(self._imports[file])
+        if shared.can_fork and shared.process.is_usable:
+            return shared.process.take_child()
+        if shared.can_fork:
+            self.forget(file)
+        elif not shared.is_claimed and shared.process.is_usable:
+            shared.is_claimed = True
+            return shared.process
+        return (await self._import(file)).process
+
+    def forget(self, file: str) -> None:
+        """The next attempt imports the file anew."""
+        if (task := self._imports.pop(file, None)) and task.done():
+            _retire(task)
+
+    def _imported(self, file: str, task: asyncio.Task[_Import]) -> None:
+        def expire() -> None:
+            if self._imports.get(file) is task:
+                del self._imports[file]
+            _retire(task)
+
+        if self._imports.get(file) is task and (task.cancelled() or task.exception() or not task.result().can_fork):
+            del self._imports[file]
+        asyncio.get_running_loop().call_later(IMPORT_LIFETIME_S, expire)
+
+    async def _import(self, file: str) -> _Import:
+        process = self._base(file).take_child()
+        loaded = await self._ask(process, Load(file))
+        assert isinstance(loaded, Loaded)
+        if loaded.error:
+            process.kill()
+            raise ImportFailed(loaded.error)
+        return _Import(process, loaded.can_fork)
+
+    async def _ask(self, process: Process, order: Order) -> Message:
+        try:
+            await process.started()
+            process.send(order)
+            async with asyncio.timeout(self._parse_timeout_s):
+                return await process.receive()
+        except ProcessEnded as ending:
+            raise ImportFailed(f"The process that was importing the file {ending}.") from None
+        except TimeoutError:
+            process.kill()
+            raise ImportFailed(
+                f"Importing the file took more than {self._parse_timeout_s:g} s. "
+                "Move slow work into a task, or raise the parse_timeout setting."
+            ) from None
+        except asyncio.CancelledError:
+            process.kill()
+            process.retire()
+            raise
+
+    def _base(self, file: str) -> Process:
+        """The process with most of what the file needs already imported."""
+        packages = self._packages.get(file)
+        if packages is None or packages not in self._library_hosts:
+            return self._running_helper()
+        if self._library_hosts[packages].is_usable:
+            return self._library_hosts[packages]
+        del self._library_hosts[packages]
+        self._preload(packages)
+        return self._running_helper()
+
+    def _note_libraries(self, file: str, modules: list[str]) -> None:
+        """`modules` are those beyond what the file's library host, if it has one, had imported."""
+        if not modules:
+            return
+        tops = {name.partition(".")[0] for name in modules} - sys.stdlib_module_names
+        before = self._packages.get(file, frozenset())
+        packages = self._packages[file] = before | tops
+        wanted = self._modules[packages] | (self._modules[before] if before else {}) | dict.fromkeys(modules)
+        if wanted != self._modules[packages]:
+            self._modules[packages] = wanted
+            self._preload(packages)
+
+    def _preload(self, packages: Packages) -> None:
+        for unused in self._library_hosts.keys() - self._packages.values():
+            self._library_hosts.pop(unused).retire()
+        hosted = self._library_hosts.keys() | self._preloads.keys()
+        if packages not in self._preloads and (packages in hosted or len(hosted) < MAX_LIBRARY_HOSTS):
+            self._preloads[packages] = asyncio.create_task(self._build_library_host(packages), name="preload")
+
+    async def _build_library_host(self, packages: Packages) -> None:
+        """A host that cannot be built costs only speed: its files then import their libraries themselves."""
+        modules = None
+        try:
+            while modules is not self._modules[packages]:
+                modules = self._modules[packages]
+                host = self._running_helper().take_child()
+                if await self._ask(host, Preload(list(modules))) != Loaded(can_fork=True):
+                    host.kill()
+                    return
+                if older := self._library_hosts.get(packages):
+                    older.retire()
+                self._library_hosts[packages] = host
+                host.keep_spare()
+        except ImportFailed:
+            pass
+        finally:
+            del self._preloads[packages]
+
+    def _running_helper(self) -> Process:
+        if self._helper and self._helper.is_usable:
+            return self._helper
+        if self._helper_child:
+            self._helper_child.kill()
+            self._helper_child.wait()
+        ours, theirs = socket.socketpair()
+        with theirs:
+            # -P keeps the project's files from replacing what evflow imports; -u keeps output in order and unlost.
+            arguments = [str(theirs.fileno()), str(self._dag_folder), str(self._roster_folder)]
+            self._helper_child = subprocess.Popen(
+                [sys.executable, "-P", "-u", "-m", "evflow.worker", *arguments],
+                cwd=self._dag_folder.parent,
+                env={"PYTHONIOENCODING": "utf-8:backslashreplace"}
+                | {name: value for name, value in os.environ.items() if name != "EVFLOW_TOKEN"},
+                stdin=subprocess.DEVNULL,
+                pass_fds=[theirs.fileno()],
+                start_new_session=True,  # Ctrl-C is for the server, which stops its workers in good order
+            )
+        self._helper = Process(ours, self._roster, None)
+        return self._helper
+
+
+def _retire(task: asyncio.Task[_Import]) -> None:
+    if not task.cancelled() and not task.exception() and not task.result().is_claimed:
+        task.result().process.retire()

@@ -1,0 +1,1 @@
+"""Ready-made tasks, one module each."""

@@ -1,0 +1,34 @@
+"""The check that users' JSON passes before it is stored, whether it came over HTTP or from a task."""
+
+import math
+
+from evflow.core import plain
+
+MAX_DOCUMENT_BYTES = 2**20
+MAX_DEPTH = 64
+
+
+def check_document(what: str, value: object) -> None:
+    """Raises ValueError, naming `what`, unless the value is an object that JSON holds exactly."""
+    if not isinstance(value, dict):
+        raise ValueError(f"{what} must be a dict, not {type(value).__name__}")
+    check_json(what, value)
+    if (size := len(plain.dumps(value))) > MAX_DOCUMENT_BYTES:
+        raise ValueError(f"{what} takes {size:,} bytes as JSON and the limit is {MAX_DOCUMENT_BYTES:,}")
+
+
+def check_json(what: str, value: object, depth: int = 0) -> None:
+    if depth > MAX_DEPTH:
+        raise ValueError(f"{what} is nested more than {MAX_DEPTH} levels deep")
+    if isinstance(value, dict):
+        for key, item in value.items():
+            if not isinstance(key, str):
+                raise ValueError(f"{what} has the key {key!r}, but keys must be strings")
+            check_json(what, item, depth + 1)
+    elif isinstance(value, list | tuple):
+        for item in value:
+            check_json(what, item, depth + 1)
+    elif isinstance(value, float) and not math.isfinite(value):
+        raise ValueError(f"{what} holds {value}, which is not a JSON number")
+    elif not (value is None or isinstance(value, str | int | float)):
+        raise ValueError(f"{what} holds a {type(value).__name__}, which JSON has no form for; convert it to a string")

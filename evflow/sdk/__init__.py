@@ -1,0 +1,1 @@
+"""What DAG authors build with. This code runs only in workers."""

@@ -1,0 +1,59 @@
+"""What the file that is being imported has defined so far."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from types import FrameType
+from typing import TYPE_CHECKING, Any
+
+from evflow.exceptions import DagError
+
+if TYPE_CHECKING:
+    from evflow.sdk.dag import DAG
+
+
+@dataclass(frozen=True)
+class Place:
+    file: str
+    line: int
+
+    def __str__(self) -> str:
+        return f"{self.file}, line {self.line}"
+
+
+dags: dict[DAG, Place] = {}
+uncalled_factories: dict[Callable[..., Any], Place] = {}
+
+
+def note_dag(dag: DAG) -> None:
+    dags[dag] = _module_level_place()
+
+
+def note_factory(function: Callable[..., Any]) -> None:
+    uncalled_factories[function] = _module_level_place()
+
+
+def note_called(function: Callable[..., Any]) -> None:
+    uncalled_factories.pop(function, None)
+
+
+@contextmanager
+def declared_at(function: Callable[..., Any]) -> Iterator[None]:
+    """A decorator's arguments are checked when its function is called; this says where they were written."""
+    try:
+        yield
+    except DagError as error:
+        if code := getattr(function, "__code__", None):
+            error.add_note(f"(declared in {Place(code.co_filename, code.co_firstlineno)})")
+        raise
+
+
+def _module_level_place() -> Place:
+    """The top-level statement that is running, in the innermost module that is being imported."""
+    frame: FrameType = sys._getframe()
+    while frame.f_back and not (frame.f_code.co_name == "<module>" and not frame.f_code.co_filename.startswith("<")):
+        frame = frame.f_back
+    return Place(frame.f_code.co_filename, frame.f_lineno)

@@ -1,0 +1,1 @@
+"""The processes in which user code runs. The server starts the first with `python -m evflow.worker`."""

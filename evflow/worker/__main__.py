@@ -1,0 +1,17 @@
+"""The helper: a clean process, with no loop, threads or database, from which all workers are forked."""
+
+import gc
+import socket
+import sys
+from pathlib import Path
+
+import evflow
+from evflow.protocol.roster import Roster
+from evflow.worker.process import WorkerProcess
+
+descriptor, dag_folder, roster_folder = sys.argv[1:]
+del sys.argv[1:]
+for name in evflow.__all__:
+    getattr(evflow, name)
+gc.freeze()  # or each child's first collection would copy every page
+WorkerProcess(socket.socket(fileno=int(descriptor)), Path(dag_folder), Roster(Path(roster_folder))).serve()

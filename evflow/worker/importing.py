@@ -1,0 +1,37 @@
+"""Importing one DAG file."""
+
+import importlib
+import os
+import sys
+from pathlib import Path
+from types import ModuleType
+
+from evflow.exceptions import DagError
+from evflow.sdk import registry
+from evflow.sdk.dag import DAG
+
+
+def import_dags(dag_folder: Path, file: str) -> dict[str, DAG]:
+    path = dag_folder / file
+    # Last on the path, so that a file called email.py does not replace the standard library's.
+    sys.path += dict.fromkeys(map(str, [dag_folder, path.parent, dag_folder.parent]))
+    importlib.invalidate_caches()
+    # Cached bytecode is checked by size and whole seconds, and would miss a quick edit to a local module.
+    sys.dont_write_bytecode = True
+
+    module = ModuleType(f"evflow_dag_file_{path.stem}")
+    module.__file__, module.__package__ = str(path), ".".join(Path(file).parent.parts)
+    sys.modules[module.__name__] = module
+    pid = os.getpid()
+    exec(compile(path.read_bytes(), str(path), "exec", dont_inherit=True), vars(module))
+    if os.getpid() != pid:
+        os._exit(0)  # the file forked, and only one copy may answer the server
+
+    dags: dict[str, DAG] = {}
+    for dag, place in registry.dags.items():
+        if place.file != str(path) and Path(place.file).is_relative_to(dag_folder):
+            continue  # the file that defines it is loaded in its own right
+        if dag.dag_id in dags:
+            raise DagError(f"{place}: the DAG id {dag.dag_id!r} is already used in {registry.dags[dags[dag.dag_id]]}.")
+        dags[dag.dag_id] = dag
+    return dags

@@ -1,0 +1,137 @@
+"""One worker process. All are alike: each obeys the server on a socket of its own, and reaps its own children.
+
+    helper ─ library host ─ file host ─ attempt
+             (Preload)      (Load)      (Execute)
+
+The server decides which process becomes what, and forks each ahead of need; see evflow/executors/workers.py.
+"""
+
+import importlib
+import os
+import select
+import signal
+import socket
+import sys
+import threading
+import traceback
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import NoReturn
+
+from evflow.protocol.messages import ChildExited, Execute, Fork, Hello, Load, Loaded, Order, Parse, Preload
+from evflow.protocol.roster import Roster, kill_group
+from evflow.sdk.dag import DAG
+from evflow.worker.attempt import run_attempt
+from evflow.worker.channel import Channel
+from evflow.worker.failures import describe_failure
+from evflow.worker.importing import import_dags
+from evflow.worker.parsing import parse
+
+
+class WorkerProcess:
+    def __init__(self, connection: socket.socket, dag_folder: Path, roster: Roster) -> None:
+        self._dag_folder = dag_folder
+        self._roster = roster
+        self._is_helper = True
+        self._dags: dict[str, DAG] = {}
+        self._channel = Channel(connection)
+        self._serials: dict[int, int] = {}  # of the children, by pid
+        self._wake_ups: tuple[socket.socket, socket.socket] | None = None
+
+    def serve(self) -> NoReturn:
+        try:
+            self._channel.send(Hello(os.getpid()))
+            while True:
+                self._obey(self._next_order())
+        except ConnectionError:
+            pass  # the server has died, or has no more use for this process
+        except BaseException:
+            traceback.print_exc()
+        finally:
+            if self._is_helper:
+                self._roster.end_own_session()
+            os._exit(0)
+
+    def _obey(self, order: Order) -> None:
+        match order:
+            case Fork(serial):
+                self._fork(serial)
+            case Preload(modules):
+                self._channel.send(_load(lambda: _import_libraries(modules)))
+            case Load(file):
+                self._channel.send(_load(lambda: self._dags.update(import_dags(self._dag_folder, file))))
+            case Parse(file):
+                _silence_output()
+                self._channel.send(parse(self._dag_folder, file))
+                kill_group(0)
+            case Execute():
+                self._channel.send(run_attempt(self._dags, order, self._channel))
+                kill_group(0)  # also ends whatever the task left running
+
+    def _next_order(self) -> Order:
+        while self._wake_ups and not self._channel.has_message:
+            readable, _, _ = select.select([self._channel.fileno(), self._wake_ups[0].fileno()], [], [])
+            if self._wake_ups[0].fileno() in readable:
+                self._wake_ups[0].recv(4096)
+                self._reap()
+            if self._channel.fileno() in readable:
+                break
+        return self._channel.receive()  # type: ignore[return-value]
+
+    def _fork(self, serial: int) -> None:
+        if self._wake_ups is None:
+            self._wake_ups = socket.socketpair()
+            self._wake_ups[1].setblocking(False)
+            signal.set_wakeup_fd(self._wake_ups[1].fileno(), warn_on_full_buffer=False)
+            signal.signal(signal.SIGCHLD, lambda *_: None)
+        connection = self._channel.take_socket()
+        if pid := os.fork():
+            connection.close()
+            self._serials[pid] = serial
+            return
+
+        self._is_helper = False
+        self._roster.enrol()
+        signal.set_wakeup_fd(-1)
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+        for inherited in (self._channel, *self._wake_ups):
+            inherited.close()
+        self._channel, self._serials, self._wake_ups = Channel(connection), {}, None
+        # Python reseeds its own generator after a fork, but NumPy does not.
+        if numpy_random := sys.modules.get("numpy.random"):
+            numpy_random.seed()
+        self._channel.send(Hello(os.getpid()))
+
+    def _reap(self) -> None:
+        with suppress(ChildProcessError):
+            while (reaped := os.waitpid(-1, os.WNOHANG))[0]:
+                pid, status = reaped
+                if pid in self._serials:
+                    self._roster.end(pid)
+                    self._channel.send(ChildExited(self._serials.pop(pid), os.waitstatus_to_exitcode(status)))
+
+
+def _load(run_imports: Callable[[], None]) -> Loaded:
+    """Forks would share what an import left open, and lose its threads, so such a process serves one attempt only."""
+    _silence_output()
+    open_before = set(os.listdir("/dev/fd"))
+    try:
+        run_imports()
+    except BaseException as error:
+        return Loaded(error=describe_failure(error))
+    return Loaded(can_fork=threading.active_count() == 1 and set(os.listdir("/dev/fd")) == open_before)
+
+
+def _import_libraries(modules: list[str]) -> None:
+    for name in modules:
+        with suppress(Exception):  # the DAG file's own import will report it
+            importlib.import_module(name)
+
+
+def _silence_output() -> None:
+    """What a file prints while it is imported belongs neither in the server's log nor in one attempt's."""
+    nowhere = os.open(os.devnull, os.O_WRONLY)
+    os.dup2(nowhere, 1)
+    os.dup2(nowhere, 2)
+    os.close(nowhere)
