@@ -1,0 +1,5 @@
+import sys
+
+from evflow.cli.main import main
+
+sys.exit(main())

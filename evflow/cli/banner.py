@@ -1,0 +1,62 @@
+"""What the server prints once it is ready."""
+
+import json
+import shlex
+from textwrap import indent
+
+from evflow import __version__
+from evflow.cli.output import table
+from evflow.core.specs import DagSpec
+from evflow.core.state import LiveDataset, State
+from evflow.server.server import Server
+from evflow.web.dags import schedule_in_words
+
+_MOST_DAGS_SHOWN = 30
+
+
+def banner(server: Server, address: str) -> str:
+    settings, state = server.backend.settings, server.backend.engine.state
+    dags = [dag for _, dag in sorted(state.dags.items()) if dag.loaded]
+    parts = [
+        f"evflow {__version__} is serving on {address}\n  DAG folder  {settings.dags}\n  home        {settings.home}"
+    ]
+
+    rows = [
+        [dag.dag_id, schedule_in_words(dag.spec), dag.record.pause_reason and f"paused: {dag.record.pause_reason}"]
+        for dag in dags[:_MOST_DAGS_SHOWN]
+    ]
+    if len(dags) > len(rows):
+        rows.append([f"and {len(dags) - len(rows)} more", "", ""])
+    parts.append(
+        indent(table(["DAG", "SCHEDULE", ""], rows), "  ") if rows else "No DAGs yet. New files count at once."
+    )
+    if paused := sum(bool(dag.record.pause_reason) for dag in dags):
+        parts.append(f"{paused} of {len(dags)} paused. Go ahead with: evflow dags unpause DAG (or --all)")
+    if loading := sorted(server.loader.loading):
+        parts.append(f"Still loading: {', '.join(loading[:5])}{' and more' if len(loading) > 5 else ''}")
+    for file, failure in sorted(state.import_failures.items()):
+        parts.append(f"{file} fails to import:\n{indent(failure.message.rstrip(), '  ')}")
+
+    specs = [dag.spec for dag in dags]
+    globs = sorted({each.files.glob for spec in specs for each in spec.datasets.values() if each.files})
+    if globs:
+        parts.append(f"Watching for files: {', '.join(globs[:5])}{' and more' if len(globs) > 5 else ''}")
+    parts.append(_example(server, address, _outside_input(state, specs)))
+    return "\n\n".join(parts) + "\n"
+
+
+def _outside_input(state: State, specs: list[DagSpec]) -> LiveDataset | None:
+    """A dataset that a DAG waits for and only a request can update. Announcing any other would be a false alarm."""
+    fed = {uri for spec in specs for task in spec.graph.tasks.values() for uri in task.outlets}
+    fed |= {uri for spec in specs for uri, each in spec.datasets.items() if each.files}
+    return next((dataset for uri, dataset in state.datasets.items() if dataset.consumers and uri not in fed), None)
+
+
+def _example(server: Server, address: str, dataset: LiveDataset | None) -> str:
+    # The token is read by the shell, so that it stays out of logs, and the line works without evflow on the PATH.
+    token = f"$(cat {shlex.quote(str(server.backend.home.token_file))})"
+    curl = "curl" if server.backend.settings.no_auth else f'curl -H "Authorization: Bearer {token}"'
+    if dataset is None:
+        return f"Try the API:\n  {curl} {shlex.quote(f'{address}/api/v1/dags')}"
+    body = shlex.quote(json.dumps({"dataset_uri": dataset.record.uri}))
+    return f"Announce new data:\n  {curl} {shlex.quote(f'{address}/api/v1/datasets/events')} -d {body}"

@@ -1,0 +1,74 @@
+"""How commands reach a home: through its running server or, where that makes sense, through a stand-in."""
+
+import http.client
+import json
+from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+from urllib.parse import quote, urlencode, urlsplit
+
+from evflow.exceptions import EvflowError
+from evflow.server.home import Home
+from evflow.server.settings import load_settings
+
+_PAGE_SIZE = 1000
+
+
+class Client:
+    def __init__(self, address: str, token: str, *, has_server: bool) -> None:
+        self._address = address
+        self._token = token
+        self.has_server = has_server
+
+    def call(self, method: str, *path: str | int, body: Any = None, key: str | None = None, **query: Any) -> Any:
+        target = "/api/v1/" + "/".join(quote(str(part), safe="", errors="replace") for part in path)
+        parameters = urlencode({name: value for name, value in query.items() if value is not None}, errors="replace")
+        headers = {"Authorization": f"Bearer {self._token}", "Accept": "application/json"}
+        if key is not None:
+            headers["Idempotency-Key"] = key
+        connection = http.client.HTTPConnection(urlsplit(self._address).netloc, timeout=60)
+        try:
+            encoded = {name: value.encode(errors="replace") for name, value in headers.items()}
+            connection.request(method, f"{target}?{parameters}", None if body is None else json.dumps(body), encoded)
+            response = connection.getresponse()
+            data = response.read()
+        except (OSError, ValueError, http.client.HTTPException) as error:
+            raise EvflowError(f"The request to the server at {self._address} failed: {error}.") from None
+        finally:
+            connection.close()
+        if response.status == http.client.UNAUTHORIZED:
+            raise EvflowError("The server refused the token. If EVFLOW_TOKEN is set here, it is not the server's.")
+        if response.status >= http.client.BAD_REQUEST:
+            is_problem = response.headers.get_content_type() == "application/problem+json"
+            raise EvflowError(json.loads(data)["detail"] if is_problem else f"The server said: {response.reason}.")
+        return json.loads(data)
+
+    def collect(self, name: str, *path: str, most: int | None = None, method: str = "GET", **options: Any) -> list[Any]:
+        """The items of a listing, over as many pages as it takes."""
+        items: list[Any] = []
+        while most is None or len(items) < most:
+            limit = _PAGE_SIZE if most is None else min(_PAGE_SIZE, most - len(items))
+            page = self.call(method, *path, limit=limit, offset=len(items), **options)[name]
+            items += page
+            if len(page) < limit:
+                break
+        return items
+
+
+@contextmanager
+def connect(arguments: Namespace, *, needs_server: bool = False) -> Iterator[Client]:
+    settings = load_settings(vars(arguments))
+    home = Home(settings.home)
+    if address := home.server_address():
+        yield Client(address, home.token(), has_server=True)
+    elif needs_server or not home.database.exists():
+        raise EvflowError(
+            f"No server is running with the home {home.path}. "
+            "Start one with `evflow serve`, or name the right home with --home."
+        )
+    else:
+        from evflow.cli.stand_in import stand_in
+
+        with stand_in(settings) as (address, token):
+            yield Client(address, token, has_server=False)

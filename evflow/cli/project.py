@@ -1,0 +1,34 @@
+"""`init` and `token`."""
+
+import shutil
+from argparse import Namespace
+from pathlib import Path
+
+from evflow.exceptions import EvflowError
+from evflow.server.home import Home
+from evflow.server.settings import load_settings
+
+_DEMO = Path(__file__).with_name("demo")
+
+
+def init(arguments: Namespace) -> None:
+    folder = Path(arguments.folder)
+    for source in sorted(path for pattern in ("dags/*.py", "examples/*") for path in _DEMO.glob(pattern)):
+        target = folder / source.relative_to(_DEMO)
+        if target.exists():
+            print(f"Kept    {target}, which already exists")
+            continue
+        target.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(source, target)
+        print(f"Created {target}")
+    (folder / "inbox").mkdir(exist_ok=True)
+    print(f"\nNext: {'' if folder == Path() else f'cd {folder} && '}evflow serve")
+
+
+def token(arguments: Namespace) -> None:
+    home = Home(load_settings(vars(arguments)).home)
+    if not (known := home.token()):
+        raise EvflowError(
+            f"There is no token in {home.path} yet. Start `evflow serve` first, or name the right home with --home."
+        )
+    print(known)

@@ -1,0 +1,108 @@
+"""`serve`."""
+
+import asyncio
+import errno
+import gc
+import ipaddress
+import logging
+import queue
+import resource
+import signal
+import socket
+from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from logging.handlers import QueueHandler, QueueListener
+
+from evflow.exceptions import EvflowError
+from evflow.executors.workers import Workers
+from evflow.server.home import Home
+from evflow.server.settings import Settings, load_settings
+
+log = logging.getLogger(__name__)
+
+_FIRST_LOAD_S = 2  # how long a start waits for the DAG files; slower ones are announced as they come
+
+
+def serve(arguments: Namespace) -> None:
+    settings = load_settings(vars(arguments))
+    if not settings.dags.is_dir():
+        raise EvflowError(
+            f"There is no DAG folder {settings.dags}. Name yours with --dags, or make a demo with `evflow init`."
+        )
+    home = Home(settings.home)
+    with home.lock() as publish_address, _listen(settings) as listener, _logging():
+        token = home.ensure_token()
+        address = _address(listener)
+        publish_address(address)
+        _allow_many_workers()
+        asyncio.run(_run(settings, listener, address, None if settings.no_auth else token))
+
+
+async def _run(settings: Settings, listener: socket.socket, address: str, token: str | None) -> None:
+    stop = asyncio.Event()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    workers = Workers(settings.dags, Home(settings.home).roster, settings.parse_timeout)
+    try:
+        if survivors := await workers.start():
+            log.warning("Ended %d worker processes that had outlived the last server.", survivors)
+        # These imports are slow, so they are made while the helper starts on another core.
+        from evflow.cli.banner import banner
+        from evflow.server.server import running_server
+        from evflow.web.app import serving
+
+        gc.freeze()
+        async with running_server(settings, workers) as server:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(server.loader.settled.wait(), _FIRST_LOAD_S)
+            server.loader.is_verbose = True
+            await asyncio.to_thread(print, banner(server, address), flush=True)
+            async with serving(server.backend, listener, token):
+                await stop.wait()
+                log.info("Stopping.")
+    finally:
+        await workers.close()
+
+
+def _listen(settings: Settings) -> socket.socket:
+    """The port is taken first, so that a server which cannot listen starts no task."""
+    host, port = settings.host, settings.port
+    try:
+        family, _, _, _, address = min(socket.getaddrinfo(host, port, type=socket.SOCK_STREAM))  # IPv4 first
+        if settings.no_auth and not ipaddress.ip_address(address[0]).is_loopback:
+            raise EvflowError(f"--no-auth works on loopback only, not on {host}. Leave out one of the two.")
+        return socket.create_server(address, family=family)
+    except (OSError, UnicodeError) as error:
+        if getattr(error, "errno", None) == errno.EADDRINUSE:
+            raise EvflowError(f"Port {port} is already in use. Choose another with --port.") from None
+        raise EvflowError(f"Cannot listen on {host}, port {port}: {error}. Check --host and --port.") from None
+
+
+def _address(listener: socket.socket) -> str:
+    host, port = listener.getsockname()[:2]
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
+def _allow_many_workers() -> None:
+    """Each worker takes a socket, and some systems allow only 256 descriptors at first."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 8192)), hard))
+
+
+@contextmanager
+def _logging() -> Iterator[None]:
+    """Lines are written on a thread, since a full pipe or a stopped terminal would block the loop."""
+    lines: queue.SimpleQueue[logging.LogRecord] = queue.SimpleQueue()
+    output = logging.StreamHandler()
+    output.setFormatter(logging.Formatter("%(asctime)s %(levelname)-7s %(message)s", "%Y-%m-%d %H:%M:%S"))
+    logging.root.addHandler(QueueHandler(lines))
+    logging.getLogger("evflow").setLevel(logging.INFO)
+    writer = QueueListener(lines, output)
+    writer.start()
+    try:
+        yield
+    finally:
+        writer.stop()

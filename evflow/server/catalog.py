@@ -1,0 +1,81 @@
+"""Which file defines which DAG. A file is taken whole or not at all, and the first to claim a DAG id keeps it."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+from evflow.core.inputs import DagsChanged
+from evflow.core.specs import DagSpec, DatasetSpec
+
+
+class Catalog:
+    def __init__(self, stored: Iterable[DagSpec]) -> None:
+        self._owners: dict[str, str] = {}  # files by DAG id
+        self._dag_ids: defaultdict[str, set[str]] = defaultdict(set)  # by file
+        self._declarations: defaultdict[str, dict[str, DatasetSpec]] = defaultdict(dict)  # by URI, then by file
+        self._declared_uris: defaultdict[str, set[str]] = defaultdict(set)  # by file
+        self._refused: dict[str, list[DagSpec]] = {}  # by file; tried again whenever another file changes
+        self.orphans: set[str] = set()  # DAGs that have left their file, perhaps for another
+        for spec in stored:
+            self._claim(spec.file, [spec])
+
+    @property
+    def files(self) -> list[str]:
+        return list(self._dag_ids)
+
+    def loaded(self, file: str, specs: list[DagSpec]) -> DagsChanged:
+        """A deleted file is one that defines nothing."""
+        for dag_id in self._dag_ids[file] - {spec.dag_id for spec in specs}:
+            self._dag_ids[file].remove(dag_id)
+            del self._owners[dag_id]
+            self.orphans.add(dag_id)
+        for uri in self._declared_uris.pop(file, ()):
+            del self._declarations[uri][file]
+
+        change, waiting = DagsChanged(), {file: specs} | self._refused | {file: specs}
+        self._refused = {}
+        for each, its_specs in waiting.items():
+            change.errors[each] = self._conflict(each, its_specs)
+            if change.errors[each]:
+                self._refused[each] = its_specs
+            else:
+                self._claim(each, its_specs)
+                change.defined.extend(its_specs)
+        return change
+
+    def failed(self, file: str, error: str) -> DagsChanged:
+        """The file keeps its DAGs, and they keep their subscriptions."""
+        self._refused.pop(file, None)
+        return DagsChanged(errors={file: error})
+
+    def remove_orphans(self) -> DagsChanged:
+        wanted = {spec.dag_id for specs in self._refused.values() for spec in specs}
+        change = DagsChanged(removed=sorted(self.orphans - wanted))
+        self.orphans &= wanted
+        return change
+
+    def _claim(self, file: str, specs: list[DagSpec]) -> None:
+        for spec in specs:
+            self._owners[spec.dag_id] = file
+            self._dag_ids[file].add(spec.dag_id)
+            self.orphans.discard(spec.dag_id)
+        for declared in _with_options(specs):
+            self._declarations[declared.uri][file] = declared
+            self._declared_uris[file].add(declared.uri)
+
+    def _conflict(self, file: str, specs: list[DagSpec]) -> str | None:
+        for spec in specs:
+            if (owner := self._owners.get(spec.dag_id, file)) != file:
+                return f"{spec.place}: the DAG id {spec.dag_id!r} is already used in {owner}. Give each DAG its own."
+        own: dict[str, DatasetSpec] = {}
+        for spec in specs:
+            for declared in _with_options([spec]):
+                uri = declared.uri
+                # The other files agree with each other, so one stands for all.
+                other_file, other = next(iter(self._declarations[uri].items()), (file, own.setdefault(uri, declared)))
+                if declared.conflicts_with(other):
+                    return f"{spec.place}: the dataset {uri!r} has other options in {other_file}. Make them the same."
+        return None
+
+
+def _with_options(specs: list[DagSpec]) -> list[DatasetSpec]:
+    return [declared for spec in specs for declared in spec.datasets.values() if declared.extra]

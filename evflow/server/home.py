@@ -1,0 +1,97 @@
+"""The home: the folder that holds all of a server's state."""
+
+import fcntl
+import os
+import secrets
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO
+
+from evflow.exceptions import EvflowError
+
+_LOCK_PATIENCE_S = 2  # a command may hold the lock for a moment
+
+
+class HomeInUse(EvflowError):
+    pass
+
+
+class Home:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.database = path / "evflow.db"
+        self.token_file = path / "token"
+        self.roster = path / "workers"
+        self._lock_file = path / "lock"  # its holder is the one writer; a server writes its address into it
+
+    def log_path(self, attempt_id: int) -> Path:
+        return self.path / f"logs/{attempt_id // 1000}/{attempt_id}.log"
+
+    def create(self) -> None:
+        try:
+            self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        except OSError as error:
+            raise EvflowError(
+                f"Cannot make the home {self.path}: {error.strerror}. Choose another with --home."
+            ) from None
+
+    def token(self) -> str:
+        """The admin token; empty if there is none yet."""
+        return os.environ.get("EVFLOW_TOKEN", "").strip() or self._stored_token()
+
+    def ensure_token(self) -> str:
+        """A token from EVFLOW_TOKEN is stored too, so that commands in other shells have it."""
+        token = self.token() or secrets.token_hex(24)
+        if token != self._stored_token():
+            draft = self.token_file.with_name("token.new")
+            draft.touch(mode=0o600)
+            draft.write_text(token + "\n")
+            draft.replace(self.token_file)
+        return token
+
+    def _stored_token(self) -> str:
+        return self.token_file.read_text().strip() if self.token_file.exists() else ""
+
+    @contextmanager
+    def lock(self) -> Iterator[Callable[[str], object]]:
+        """Become the only writer. Yields a function that tells commands the server's address."""
+        self.create()
+        with self._lock_file.open("a+", buffering=1) as file:
+            give_up = time.monotonic() + _LOCK_PATIENCE_S
+            while not _try_lock(file, fcntl.LOCK_EX):
+                if time.monotonic() > give_up:
+                    address = self._lock_file.read_text().strip()
+                    raise HomeInUse(
+                        f"Another evflow server{f' ({address})' if address else ''} is using the home {self.path}. "
+                        "Stop it first, or choose another with --home."
+                    )
+                time.sleep(0.02)
+            file.truncate(0)
+            try:
+                yield lambda address: file.write(address + "\n")
+            finally:
+                file.truncate(0)
+
+    def server_address(self, patience_s: float = 10) -> str | None:
+        """None if no server is running. Waits for one that is starting."""
+        give_up = time.monotonic() + patience_s
+        while self._lock_file.exists():
+            with self._lock_file.open() as file:
+                if _try_lock(file, fcntl.LOCK_SH):
+                    break
+                if address := file.read().strip():
+                    return address
+            if time.monotonic() > give_up:
+                raise HomeInUse(f"Another evflow process holds the home {self.path} but does not answer. Try again.")
+            time.sleep(0.02)
+        return None
+
+
+def _try_lock(file: IO[str], kind: int) -> bool:
+    try:
+        fcntl.flock(file, kind | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True

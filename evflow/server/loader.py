@@ -1,0 +1,198 @@
+"""Keeps the core's DAGs in step with the DAG folder."""
+
+import asyncio
+import logging
+import os
+from collections import Counter
+from collections.abc import AsyncIterator
+from contextlib import ExitStack, asynccontextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from evflow.core.inputs import DagsChanged
+from evflow.executors.workers import Workers
+from evflow.protocol.messages import Parsed
+from evflow.server.catalog import Catalog
+from evflow.server.dag_folder import Stamps, list_dag_files, read_stamps
+from evflow.server.engine import Engine
+from evflow.server.tasks import Tasks
+from evflow.waits.watcher import Hints, Watcher, next_scan_time
+
+log = logging.getLogger(__name__)
+
+_MAX_PARSES = 32
+_TURN_S = 0.25  # after this long a parse no longer counts against the cores, so that one which hangs delays no other
+_REMOVAL_GRACE_S = 0.5  # saving, renaming and checking out all make a DAG vanish for a moment
+_LONGEST_RETRY_S = 300
+
+
+@dataclass
+class _File:
+    sources: Stamps  # itself, and what else it read when it was last parsed
+    task: asyncio.Task[None] | None = None
+    failures: int = 0  # since it was last edited
+    has_error: bool = False
+
+
+class Loader:
+    def __init__(self, folder: Path, engine: Engine, workers: Workers, watcher: Watcher, tasks: Tasks) -> None:
+        self._folder = folder
+        self._engine = engine
+        self._workers = workers
+        self._watcher = watcher
+        self._catalog = Catalog(dag.spec for dag in engine.state.dags.values() if dag.record.is_active)
+        self._files = {file: _File({}) for file in [*self._catalog.files, *engine.state.import_failures]}
+        self._sources: Counter[str] = Counter()  # how many files read each
+        self._hints = Hints(lambda path: os.path.splitext(path)[1] in ("", ".py") or path in self._sources)
+        self._outer_watches: dict[str, ExitStack] = {}
+        self._turns = asyncio.Semaphore(os.cpu_count() or 1)
+        self._parses = asyncio.Semaphore(_MAX_PARSES)
+        self._announcing = asyncio.Lock()
+        self._tasks = tasks
+        self._removal: asyncio.Task[None] | None = None
+        self.loading: set[str] = set()  # files whose current content has not been announced yet
+        self.settled = asyncio.Event()  # set while there are none
+        self.is_verbose = False
+
+    async def run(self) -> None:
+        loop = asyncio.get_running_loop()
+        try:
+            with self._watcher.watch(str(self._folder), True, self._hints.add):
+                while True:
+                    began = loop.time()
+                    await self._scan()
+                    await self._hints.take(next_scan_time(began))
+        finally:
+            for watch in self._outer_watches.values():
+                watch.close()
+
+    def import_failed(self, file: str, error: str | None) -> None:
+        """An attempt could not import its file. The core holds the DAG until it is announced again."""
+        if file in self._files and file not in self.loading:
+            self._restart(file, Parsed(error=error) if error else None)
+
+    async def _scan(self) -> None:
+        present = await asyncio.to_thread(list_dag_files, self._folder)
+        if present is None:
+            return
+        stamps = await asyncio.to_thread(read_stamps, [*self._sources, *(self._path(file) for file in present)])
+        for file in present:
+            self._files.setdefault(file, _File({}))
+        edited = {
+            file
+            for file, known in self._files.items()
+            if file not in present
+            or not known.sources
+            or any(stamps.get(path, before) != before for path, before in known.sources.items())
+        }
+        if edited:  # the module that a failing file lacked may have come
+            edited |= {file for file, known in self._files.items() if known.has_error and file not in self.loading}
+        for file in sorted(edited & present):
+            known = self._files[file]
+            self._set_sources(known, {path: stamps.get(path) for path in [self._path(file), *known.sources]})
+            known.failures = 0
+            self.loading.add(file)
+            self.settled.clear()
+            self._restart(file)
+        for file in edited - present:
+            await self._forget(file)
+        if not self.loading:
+            self.settled.set()
+
+    def _path(self, file: str) -> str:
+        return str(self._folder / file)
+
+    def _restart(self, file: str, first_result: Parsed | None = None) -> None:
+        known = self._files[file]
+        if known.task:
+            known.task.cancel()
+        known.task = self._tasks.start(self._load(file, known, first_result), f"load {file}")
+
+    async def _forget(self, file: str) -> None:
+        known = self._files.pop(file)
+        if known.task:
+            known.task.cancel()
+        self._set_sources(known, {})
+        self._workers.forget(file)
+        self.loading.discard(file)
+        await self._announce(self._catalog.loaded(file, []))
+
+    async def _load(self, file: str, known: _File, parsed: Parsed | None) -> None:
+        """A failure is tried again ever less often: installing a library, say, changes no file."""
+        while True:
+            parsed = parsed or await self._parse(file, known)
+            known.has_error = parsed.error is not None
+            for warning in parsed.warnings:
+                log.warning("%s", warning)
+            catalog = self._catalog
+            await self._announce(
+                catalog.failed(file, parsed.error) if parsed.error else catalog.loaded(file, parsed.dags)
+            )
+            self.loading.discard(file)
+            if not self.loading:
+                self.settled.set()
+            if not known.has_error:
+                return
+            known.failures += 1
+            await asyncio.sleep(min(2**known.failures, _LONGEST_RETRY_S))
+            parsed = None
+
+    async def _parse(self, file: str, known: _File) -> Parsed:
+        while True:
+            async with self._parses, self._turn():
+                parsed = await self._workers.parse(file)
+            # A process that died or hung has not said what it read.
+            sources = parsed.sources or known.sources
+            current = await asyncio.to_thread(read_stamps, sources)
+            self._set_sources(known, current)
+            if current == sources:
+                return parsed
+
+    @asynccontextmanager
+    async def _turn(self) -> AsyncIterator[None]:
+        await self._turns.acquire()
+        with ExitStack() as turn:
+            turn.callback(self._turns.release)
+            turn.callback(asyncio.get_running_loop().call_later(_TURN_S, turn.close).cancel)
+            yield
+
+    def _set_sources(self, known: _File, sources: Stamps) -> None:
+        self._sources.update(sources.keys())
+        for path in known.sources:
+            self._sources[path] -= 1
+            if not self._sources[path]:
+                del self._sources[path]
+        known.sources = sources
+        for folder in {os.path.dirname(path) for path in sources} - self._outer_watches.keys():
+            if not Path(folder).is_relative_to(self._folder):
+                self._outer_watches[folder] = watch = ExitStack()
+                watch.enter_context(self._watcher.watch(folder, False, self._hints.add))
+
+    async def _announce(self, change: DagsChanged) -> None:
+        """The catalog already counts on the change, so it must reach the core, in order, even if a newer edit comes."""
+        if self._catalog.orphans:
+            if self._removal:
+                self._removal.cancel()
+            self._removal = self._tasks.start(self._remove_orphans(), "remove DAGs")
+        await asyncio.shield(self._tasks.start(self._submit(change), "announce DAGs"))
+
+    async def _submit(self, change: DagsChanged) -> None:
+        async with self._announcing:
+            self._log(change)
+            await self._engine.insist(change)
+
+    async def _remove_orphans(self) -> None:
+        """Removal drops pending deliveries, so it waits until no file that the DAG may have moved to is loading."""
+        await asyncio.sleep(_REMOVAL_GRACE_S)
+        await self.settled.wait()
+        self._tasks.start(self._submit(self._catalog.remove_orphans()), "announce DAGs")
+
+    def _log(self, change: DagsChanged) -> None:
+        if not self.is_verbose:
+            return
+        failures = self._engine.state.import_failures
+        for file, error in change.errors.items():
+            if error and (file not in failures or failures[file].message != error):
+                log.error("%s fails to import:\n%s", file, error.rstrip())
+        for spec in change.defined:
+            log.info("%s: loaded from %s", spec.dag_id, spec.file)

@@ -1,0 +1,115 @@
+"""The running server: its parts, who owns their tasks, and where each effect goes."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
+
+from evflow.core.effects import Effect, Kill, Launch, Notice, SetTimer, WatchFiles
+from evflow.core.inputs import ServerStarted, StopServer
+from evflow.core.machine import Core
+from evflow.core.state import Options
+from evflow.executors.local import GRACE_S, LocalExecutor
+from evflow.executors.workers import Workers
+from evflow.server.clock import Timers, now
+from evflow.server.engine import Engine
+from evflow.server.home import Home
+from evflow.server.loader import Loader
+from evflow.server.settings import Settings
+from evflow.server.supervisor import Supervisor
+from evflow.server.tasks import Tasks, owned_tasks
+from evflow.store import queries
+from evflow.store.database import Store, open_store
+from evflow.timetables.intervals import timetable_for
+from evflow.waits.file_tree import FileTree
+from evflow.waits.file_trigger import FileTrigger
+from evflow.waits.watcher import Watcher
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Backend:
+    """What the routes work with."""
+
+    settings: Settings
+    home: Home
+    engine: Engine
+    store: Store
+
+
+class Server:
+    def __init__(self, settings: Settings, store: Store, core: Core, workers: Workers, tasks: Tasks) -> None:
+        home = Home(settings.home)
+        self._tasks = tasks
+        self._engine = engine = Engine(store.writer, core, self._perform)
+        self._timers = Timers(engine.tell)
+        self._watcher = Watcher()
+        self._file_threads = ThreadPoolExecutor(8, "evflow-files")  # hashing must not use up the loop's own pool
+        self._file_triggers: dict[str, asyncio.Task[None]] = {}
+        self.backend = Backend(settings, home, engine, store)
+        self.loader = Loader(settings.dags, engine, workers, self._watcher, tasks)
+        self._supervisor = Supervisor(engine, store, home, LocalExecutor(workers), self.loader, tasks)
+
+    async def start(self) -> None:
+        self._tasks.start(self._engine.run(), "engine")
+        await self._engine.insist(ServerStarted())
+        self._tasks.start(self._timers.run(), "timers")
+        self._tasks.start(self._watcher.run(), "watcher")
+        self._tasks.start(self.loader.run(), "loader")
+
+    async def stop(self) -> None:
+        """Interrupt the attempts and store that. If that cannot be done, the next start treats it as a crash."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(GRACE_S + 2):
+                await self._engine.insist(StopServer())
+                await asyncio.gather(*self._supervisor.running)
+
+    def _perform(self, effect: Effect) -> None:
+        match effect:
+            case Launch():
+                self._supervisor.launch(effect)
+            case Kill(attempt_id):
+                self._supervisor.kill(attempt_id)
+            case SetTimer(input, at):
+                self._timers.set(input, at)
+            case Notice(text, is_warning):
+                log.log(logging.WARNING if is_warning else logging.INFO, "%s", text)
+            case WatchFiles(uri):
+                if older := self._file_triggers.pop(uri, None):
+                    older.cancel()
+                if effect.dag_ids:
+                    self._file_triggers[uri] = self._tasks.start(self._watch_files(effect), uri)
+
+    async def _watch_files(self, order: WatchFiles) -> None:
+        settings = self.backend.settings
+        seen = await self.backend.store.read(queries.seen_stamps, order.dag_ids)
+        tree = FileTree(order.feed, settings.project, settings.home)
+        await FileTrigger(order, tree, seen, self._engine.insist, self._file_threads).run(self._watcher)
+
+
+async def _restore(settings: Settings, store: Store) -> Core:
+    parallelism = 1 if settings.executor == "sequential" else settings.parallelism
+    return Core(await store.writer.snapshot(), Options(timetable_for, parallelism, settings.paused), now())
+
+
+@asynccontextmanager
+async def running_server(settings: Settings, workers: Workers) -> AsyncIterator[Server]:
+    """The caller holds the home's lock."""
+    async with open_store(Home(settings.home).database) as store, owned_tasks() as tasks:
+        server = Server(settings, store, await _restore(settings, store), workers, tasks)
+        await server.start()
+        yield server
+        await server.stop()
+
+
+@asynccontextmanager
+async def stopped_server(settings: Settings) -> AsyncIterator[Backend]:
+    """For commands to work on a home that has no server. No DAG counts as loaded, so nothing can start."""
+    home = Home(settings.home)
+    async with open_store(home.database) as store, owned_tasks() as tasks:
+        engine = Engine(store.writer, await _restore(settings, store), lambda _: None)
+        tasks.start(engine.run(), "engine")
+        yield Backend(settings, home, engine, store)

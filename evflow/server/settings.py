@@ -1,0 +1,91 @@
+"""Settings. Flags beat EVFLOW_* variables, which beat evflow.toml."""
+
+import json
+import math
+import os
+import tomllib
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from evflow.core.names import did_you_mean
+from evflow.exceptions import EvflowError
+
+SETTINGS_FILE = Path("evflow.toml")
+EXECUTORS = ("local", "sequential")
+
+
+@dataclass(frozen=True)
+class Settings:
+    dags: Path
+    home: Path
+    host: str = "127.0.0.1"
+    port: int = 8080
+    parallelism: int = 32
+    executor: str = "local"
+    paused: bool = False
+    no_auth: bool = False
+    parse_timeout: float = 30
+
+    @property
+    def project(self) -> Path:
+        """Where relative paths in DAGs start."""
+        return self.dags.parent
+
+
+def load_settings(flags: Mapping[str, Any]) -> Settings:
+    """`flags` are by setting name; others, and those that are None, are ignored."""
+    given = {"dags": ("--dags", "dags"), "home": ("--home", ".evflow")}
+    given |= {name: (f"{name} in {SETTINGS_FILE}", value) for name, value in _read_file().items()}
+    for name in _READERS:
+        if value := os.environ.get(f"EVFLOW_{name.upper()}", "").strip():
+            given[name] = f"EVFLOW_{name.upper()}", value
+        if flags.get(name) is not None:
+            given[name] = f"--{name.replace('_', '-')}", flags[name]
+    return Settings(**{name: _read(name, origin, value) for name, (origin, value) in given.items()})
+
+
+def _read_file() -> dict[str, Any]:
+    if not SETTINGS_FILE.exists():
+        return {}
+    try:
+        data = SETTINGS_FILE.read_bytes()
+        table = tomllib.loads(data.decode(json.detect_encoding(data)))
+    except (OSError, ValueError) as error:
+        raise EvflowError(f"Cannot read {SETTINGS_FILE}: {error}.") from None
+    settings = {key.lower().replace("-", "_"): value for key, value in table.items()}
+    for key in sorted(settings.keys() - _READERS.keys()):
+        hint = did_you_mean(key, _READERS) or f" The settings are: {', '.join(_READERS)}."
+        raise EvflowError(f"{SETTINGS_FILE} has the unknown setting {key!r}.{hint}")
+    return settings
+
+
+def _read(name: str, origin: str, value: Any) -> Any:
+    expected, read = _READERS[name]
+    try:
+        if isinstance(value, str | int | float) and (result := read(str(value).strip())) is not None:
+            return result
+    except ValueError:
+        pass
+    raise EvflowError(f"{origin} must be {expected}, not {value!r}.")
+
+
+def _path(text: str) -> Path | None:
+    # Not resolved: a DAG folder that is a symbolic link may be pointed elsewhere while the server runs.
+    return Path(os.path.abspath(os.path.expanduser(text))) if text else None
+
+
+_TRUTH = dict.fromkeys(["true", "yes", "on", "1"], True) | dict.fromkeys(["false", "no", "off", "0"], False)
+# What each setting must be, and a reader that gives None or raises ValueError if it is not.
+_READERS: dict[str, tuple[str, Callable[[str], Any]]] = {
+    "dags": ("a folder", _path),
+    "home": ("a folder", _path),
+    "host": ("a host name or an address", lambda text: text or None),
+    "port": ("a number from 0 to 65535", lambda text: int(text) if 0 <= int(text) <= 65535 else None),
+    "parallelism": ("a whole number of at least 1", lambda text: int(text) if int(text) >= 1 else None),
+    "executor": (" or ".join(EXECUTORS), lambda text: text.lower() if text.lower() in EXECUTORS else None),
+    "paused": ("true or false", lambda text: _TRUTH.get(text.lower())),
+    "no_auth": ("true or false", lambda text: _TRUTH.get(text.lower())),
+    "parse_timeout": ("a positive number of seconds", lambda text: float(text) if 0 < float(text) < math.inf else None),
+}

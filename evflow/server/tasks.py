@@ -1,0 +1,39 @@
+"""An owner for background tasks."""
+
+import asyncio
+from collections.abc import AsyncIterator, Coroutine
+from contextlib import asynccontextmanager
+from typing import Any
+
+
+class Tasks:
+    def __init__(self, group: asyncio.TaskGroup) -> None:
+        self._group = group
+        self._alive: set[asyncio.Task[Any]] = set()
+        self._is_closed = False
+
+    def start(self, coroutine: Coroutine[Any, Any, Any], name: str) -> asyncio.Task[Any]:
+        if self._is_closed:
+            task = asyncio.create_task(coroutine)
+            task.cancel()
+            return task
+        task = self._group.create_task(coroutine, name=name)
+        self._alive.add(task)
+        task.add_done_callback(self._alive.remove)
+        return task
+
+    def close(self) -> None:
+        self._is_closed = True
+        for task in self._alive:
+            task.cancel()
+
+
+@asynccontextmanager
+async def owned_tasks() -> AsyncIterator[Tasks]:
+    """Cancels its tasks at the end. An error in one ends them all: a server with a part missing must not go on."""
+    async with asyncio.TaskGroup() as group:
+        tasks = Tasks(group)
+        try:
+            yield tasks
+        finally:
+            tasks.close()

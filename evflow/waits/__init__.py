@@ -1,0 +1,1 @@
+"""The coroutines that wait for things to happen outside."""

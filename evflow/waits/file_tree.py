@@ -1,0 +1,117 @@
+"""Looking at the files of one `Files` dataset. All of this blocks, so it runs off the loop."""
+
+import hashlib
+import logging
+import os
+import re
+import stat
+import threading
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+
+from evflow.core import globs
+from evflow.core.inputs import FileVersion
+from evflow.core.specs import FileFeed
+
+log = logging.getLogger(__name__)
+
+Changes = dict[str, os.stat_result | None]  # by absolute path; None for a file that is gone
+
+
+class FileTree:
+    def __init__(self, feed: FileFeed, project: Path, home: Path) -> None:
+        self._glob = globs.Glob(feed.glob)
+        self._marker = feed.marker
+        self._project = os.path.join(project, "")
+        self._home = os.path.join(os.path.realpath(home), "")
+        self._subfolders: set[str] = set()
+        self._complaints: set[str] = set()
+        self.folder = os.path.normpath(project / self._glob.folder)
+        self.is_recursive = self._glob.depth != 1
+        self.abandoned = threading.Event()
+
+    def absolute(self, recorded_path: str) -> str:
+        return os.path.join(self._project, recorded_path)
+
+    def recorded(self, path: str) -> str:
+        return path.removeprefix(self._project)
+
+    def may_matter(self, path: str) -> bool:
+        return not path.startswith(self._home)
+
+    def is_marker(self, path: str) -> bool:
+        if self._marker is None:
+            return False
+        pattern = re.escape(globs.marker_name(self._marker, "\0")).replace("\0", ".+")
+        return re.fullmatch(pattern, os.path.basename(path), re.DOTALL) is not None
+
+    def has_marker(self, path: str) -> bool:
+        folder, name = os.path.split(path)
+        return self._marker is None or os.path.exists(os.path.join(folder, globs.marker_name(self._marker, name)))
+
+    def needs_scan(self, hinted: Iterable[str]) -> bool:
+        """Nothing is reported for what is inside a folder that was just made, moved in or moved away."""
+        return self.is_recursive and any(path in self._subfolders or os.path.isdir(path) for path in hinted)
+
+    def scan(self, known: Mapping[str, str | None]) -> Changes:
+        """Like `look`, at every file that there is or was."""
+        return self.look({*self._walk(), *known}, known)
+
+    def look(self, paths: Iterable[str], known: Mapping[str, str | None]) -> Changes:
+        """Those of the paths that differ from what is known. A file that cannot be told about is left out."""
+        changed: Changes = {}
+        for path in paths:
+            try:
+                status = os.stat(path)
+            except (FileNotFoundError, NotADirectoryError):
+                changed[path] = None
+            except OSError as error:
+                self._complain(error)
+            else:
+                if globs.stamp(status) != known.get(path) and stat.S_ISREG(status.st_mode) and self._matches(path):
+                    changed[path] = status
+        return changed
+
+    def read(self, path: str, settled: os.stat_result) -> FileVersion | None:
+        """The file's version, unless it has changed since it settled or cannot be read."""
+        # Closing any descriptor of the database would drop this process's locks on it.
+        if os.path.realpath(path).startswith(self._home):
+            return None
+        digest = hashlib.sha256()
+        try:
+            with open(path, "rb", buffering=0) as file:
+                while (chunk := file.read(2**20)) and not self.abandoned.is_set():
+                    digest.update(chunk)
+            if chunk or globs.stamp(os.stat(path)) != globs.stamp(settled):
+                return None
+        except OSError as error:
+            self._complain(error)
+            return None
+        extra = {"path": path, "size": settled.st_size, "mtime": settled.st_mtime}
+        return FileVersion(self.recorded(path), globs.stamp(settled), f"sha256:{digest.hexdigest()}", extra)
+
+    def _matches(self, path: str) -> bool:
+        prefix = os.path.join(self.folder, "")
+        return (
+            path.startswith(prefix) and self._glob.matches(path[len(prefix) :].split("/")) and not self.is_marker(path)
+        )
+
+    def _walk(self) -> Iterator[str]:
+        subfolders = set()
+        for folder, children, names in os.walk(self.folder, onerror=self._complain):
+            subfolders.add(folder)
+            depth = len(Path(folder).relative_to(self.folder).parts) + 1
+            children[:] = [
+                name
+                for name in children
+                if depth != self._glob.depth
+                and not globs.is_hidden_or_temporary(name)
+                and self.may_matter(os.path.join(folder, name, ""))
+            ]
+            yield from filter(self._matches, (os.path.join(folder, name) for name in names))
+        self._subfolders = subfolders
+
+    def _complain(self, error: OSError) -> None:
+        if not isinstance(error, FileNotFoundError) and str(error) not in self._complaints:
+            self._complaints.add(str(error))
+            log.warning("A watched file or folder cannot be read, and will be tried again: %s", error)

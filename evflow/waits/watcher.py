@@ -1,0 +1,185 @@
+"""File system notifications, shared by all that want them. They are only hints: any of them may go missing.
+
+There are two watches however many folders are wanted, one recursive and one not, since each costs threads and idle
+CPU. A watch's folders are fixed, so a change arms a new one before the old one stops.
+"""
+
+import asyncio
+import logging
+import os
+import threading
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import PurePath
+
+import watchfiles
+
+log = logging.getLogger(__name__)
+
+_STEP_MS = 25  # sets both the latency and the idle CPU
+_RETRY_S = 30
+_SCAN_PERIOD_S = 10
+
+
+@dataclass(eq=False)
+class _Interest:
+    folder: str
+    recursive: bool
+    hint: Callable[[str | None], None]
+
+
+class Watcher:
+    def __init__(self) -> None:
+        self._interests: defaultdict[str, set[_Interest]] = defaultdict(set)
+        self._landmarks: set[str] = set()  # the folders and their ancestors: when one comes or goes, watches go deaf
+        self._stale = asyncio.Event()
+        self._watches: list[_Watch] = []
+
+    @contextmanager
+    def watch(self, folder: str, recursive: bool, hint: Callable[[str | None], None]) -> Iterator[None]:
+        """`hint` gets a path that may have changed, or None when anything may have. The folder need not exist."""
+        interest = _Interest(folder, recursive, hint)
+        self._interests[folder].add(interest)
+        self._stale.set()
+        try:
+            yield
+        finally:
+            self._interests[folder].remove(interest)
+            if not self._interests[folder]:
+                del self._interests[folder]
+            self._stale.set()
+
+    async def run(self) -> None:
+        try:
+            while True:
+                await self._stale.wait()
+                self._stale.clear()
+                await self._rearm()
+        finally:
+            for watch in self._watches:
+                watch.stop()
+            await asyncio.gather(*(watch.ended for watch in self._watches))
+
+    async def _rearm(self) -> None:
+        interests = [interest for each in self._interests.values() for interest in each]
+        self._landmarks = {path for folder in self._interests for path in _lineage(folder)}
+        deep, flat = await asyncio.to_thread(_plan, interests)
+        old = self._watches
+        new = [_Watch(paths, paths is deep, self._notify, self._recover) for paths in (deep, flat) if paths]
+        self._watches = old + new
+        await asyncio.gather(*(watch.armed.wait() for watch in new))
+        for watch in old:
+            watch.stop()
+        self._watches = [watch for watch in old if not watch.ended.done()] + new
+        # A stopped watch drops what it had not yet reported, and a folder may have been made while the new one armed.
+        for interest in interests:
+            interest.hint(None)
+        if (deep, flat) != await asyncio.to_thread(_plan, interests):
+            self._stale.set()
+
+    def _notify(self, changes: set[tuple[watchfiles.Change, str]]) -> None:
+        for change, path in changes:
+            if path in self._landmarks and change is not watchfiles.Change.modified:
+                self._stale.set()
+            for depth, folder in enumerate(_lineage(os.path.dirname(path))):
+                for interest in self._interests.get(folder, ()):
+                    if interest.recursive or depth == 0:
+                        interest.hint(path)
+
+    def _recover(self, error: Exception, was_armed: bool) -> None:
+        # One file name that is not UTF-8 ends a running watch, and a folder may vanish as it is being armed.
+        if was_armed or isinstance(error, FileNotFoundError):
+            self._stale.set()
+        else:
+            log.warning("Cannot watch for file changes, so they are noticed late: %s", error)
+            asyncio.get_running_loop().call_later(_RETRY_S, self._stale.set)
+
+
+def _lineage(path: str) -> list[str]:
+    return [path, *map(str, PurePath(path).parents)]
+
+
+def _plan(interests: list[_Interest]) -> tuple[set[str], set[str]]:
+    """The folders to watch with and without recursion. The nearest one above each tells when it comes or goes."""
+    deep = {each.folder for each in interests if each.recursive and os.path.isdir(each.folder)}
+    flat = {each.folder for each in interests if not each.recursive and os.path.isdir(each.folder)}
+    flat |= {next(filter(os.path.isdir, _lineage(os.path.dirname(each.folder)))) for each in interests}
+    return deep, flat
+
+
+class Hints:
+    """Collects hints for a coroutine that scans."""
+
+    def __init__(self, is_relevant: Callable[[str], bool]) -> None:
+        self._is_relevant = is_relevant
+        self._paths: set[str | None] = set()
+        self._arrived = asyncio.Event()
+
+    def add(self, path: str | None) -> None:
+        if path is None or self._is_relevant(path):
+            self._paths.add(path)
+            self._arrived.set()
+
+    async def take(self, deadline: float) -> set[str | None]:
+        """Wait for some, but no longer than until the loop's clock shows `deadline`."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout_at(deadline):
+                await self._arrived.wait()
+        self._arrived.clear()
+        paths, self._paths = self._paths, set()
+        return paths
+
+
+def next_scan_time(last_scan_began: float) -> float:
+    """Scans make up for lost hints, and for file systems that give none. Slow ones are repeated less often."""
+    now = asyncio.get_running_loop().time()
+    return now + min(max(_SCAN_PERIOD_S, 200 * (now - last_scan_began)), 60 * _SCAN_PERIOD_S)
+
+
+class _Watch:
+    """Runs on a thread of its own, because arming a large tree takes long."""
+
+    def __init__(
+        self,
+        folders: set[str],
+        recursive: bool,
+        notify: Callable[[set[tuple[watchfiles.Change, str]]], None],
+        recover: Callable[[Exception, bool], None],
+    ) -> None:
+        self._loop = loop = asyncio.get_running_loop()
+        self._was_armed = False
+        self.armed = asyncio.Event()
+        self.ended: asyncio.Future[None] = loop.create_future()
+        self._stopping = threading.Event()
+
+        def watch() -> None:
+            try:
+                for changes in watchfiles.watch(
+                    *folders,
+                    recursive=recursive,
+                    watch_filter=None,
+                    step=_STEP_MS,
+                    debounce=2 * _STEP_MS,
+                    stop_event=self,
+                    ignore_permission_denied=True,
+                ):
+                    loop.call_soon_threadsafe(notify, changes)
+            except Exception as error:
+                loop.call_soon_threadsafe(recover, error, self._was_armed)
+            finally:
+                loop.call_soon_threadsafe(self.armed.set)
+                loop.call_soon_threadsafe(self.ended.set_result, None)
+
+        threading.Thread(target=watch, name="evflow-watch", daemon=True).start()
+
+    def is_set(self) -> bool:
+        """watchfiles asks this at each step whether to stop, so the first call proves that the watch is armed."""
+        if not self._was_armed:
+            self._was_armed = True
+            self._loop.call_soon_threadsafe(self.armed.set)
+        return self._stopping.is_set()
+
+    def stop(self) -> None:
+        self._stopping.set()

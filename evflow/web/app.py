@@ -1,0 +1,92 @@
+"""The web application: access, routes, and errors as problem documents."""
+
+import asyncio
+import logging
+import socket
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from http import HTTPStatus
+
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from evflow.core import refusals
+from evflow.core.names import did_you_mean
+from evflow.core.state import State
+from evflow.protocol.documents import MAX_DOCUMENT_BYTES
+from evflow.server.engine import NotStored
+from evflow.server.server import Backend
+from evflow.web import access, dags, datasets, instances, logs, runs, status
+from evflow.web.http import BACKEND, PREFIX, Problem, reply
+
+log = logging.getLogger(__name__)
+
+_STATUSES: dict[type[Exception], int] = {
+    refusals.Invalid: 400,
+    refusals.NotFound: 404,
+    refusals.Conflict: 409,
+    refusals.KeyReused: 422,
+    NotStored: 503,
+}
+
+
+@asynccontextmanager
+async def serving(backend: Backend, listener: socket.socket, token: str | None) -> AsyncIterator[None]:
+    """With no token, anyone on this machine may call."""
+
+    @web.middleware
+    async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
+        try:
+            if token is None:
+                access.check_local(request)
+            elif request.match_info.handler is not status.health:
+                access.check_token(request, token)
+            return await handler(request)
+        except ConnectionError:
+            return web.Response(status=400)  # the client has gone
+        except Exception as error:
+            return _problem_reply(await _problem(request, error))
+
+    app = web.Application(middlewares=[guard], client_max_size=MAX_DOCUMENT_BYTES + 1)
+    app[BACKEND] = backend
+    for module in (status, datasets, dags, runs, logs, instances):
+        app.add_routes(module.routes)
+    runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
+    await runner.setup()
+    try:
+        await web.SockSite(runner, listener, backlog=1024).start()
+        yield
+    finally:
+        await runner.cleanup()
+
+
+async def _problem(request: web.Request, error: Exception) -> Problem:
+    if isinstance(error, Problem):
+        return error
+    if isinstance(error, web.HTTPMethodNotAllowed):
+        return Problem(405, f"This route takes {' or '.join(sorted(error.allowed_methods))}, not {request.method}.")
+    if isinstance(error, web.HTTPNotFound):
+        return Problem(404, f"There is no such route. The API is under {PREFIX}, as in {PREFIX}/dags.")
+    for kind, code in _STATUSES.items():
+        if isinstance(error, kind):
+            return Problem(code, str(error) + await _suggestion(error, request.app[BACKEND].engine.state))
+    log.error("%s %s failed. This is a bug; please report it.", request.method, request.path, exc_info=error)
+    return Problem(500, "The server failed to handle this request. Its log says why.")
+
+
+async def _suggestion(error: Exception, state: State) -> str:
+    """Comparing with thousands of names takes too long for the loop."""
+    if isinstance(error, refusals.UnknownDataset):
+        uris = [uri for uri, dataset in state.datasets.items() if dataset.mentioned_by]
+        return await asyncio.to_thread(did_you_mean, error.uri, uris, 0.3)
+    if isinstance(error, refusals.UnknownDag):
+        dag_ids = [dag_id for dag_id, dag in state.dags.items() if dag.record.is_active]
+        return await asyncio.to_thread(did_you_mean, error.dag_id, dag_ids)
+    return ""
+
+
+def _problem_reply(problem: Problem) -> web.Response:
+    headers = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}.get(problem.status)
+    title = HTTPStatus(problem.status).phrase
+    body = {"type": "about:blank", "title": title, "status": problem.status, "detail": problem.detail}
+    return reply(body, status=problem.status, content_type="application/problem+json", headers=headers)

@@ -1,0 +1,92 @@
+"""Task logs. The worker writes a log's body; the last line, which says how the try ended, comes from the store."""
+
+import asyncio
+import codecs
+from pathlib import Path
+
+from aiohttp import web
+
+from evflow.core.records import NOT_MAPPED, Attempt
+from evflow.core.states import Outcome
+from evflow.store import queries
+from evflow.web.http import BACKEND, Problem, reply
+from evflow.web.instances import INSTANCE, requested_instance
+from evflow.web.reading import Query, read_integer
+
+routes = web.RouteTableDef()
+
+_CHUNK_BYTES = 2**20
+_ENDINGS = {
+    Outcome.FAILED: "failed",
+    Outcome.FAILED_FOR_GOOD: "failed",
+    Outcome.SKIPPED: "was skipped",
+    Outcome.INTERRUPTED: "was interrupted",
+}
+
+
+@routes.get(f"{INSTANCE}/logs/{{try_number}}")
+async def get_log(request: web.Request) -> web.StreamResponse:
+    """All of it as text. Or as JSON, a piece at a time, each with the token that gets the next."""
+    backend, query = request.app[BACKEND], Query(request, "full_content", "map_index", "token")
+    try_number = read_integer("The try number", request.match_info["try_number"], least=1)
+    task = (await requested_instance(request, query.integer("map_index", least=NOT_MAPPED))).instance
+    if try_number > task.try_number:
+        raise Problem(
+            404, f"The task {task.task_id!r} has had {task.try_number} tries, so try {try_number} has no log."
+        )
+    # Read before the file is: once an attempt has ended, its log is complete.
+    attempt = await backend.store.read(queries.find_attempt, task.run, task.task_id, task.map_index, try_number)
+    log = _Log(attempt, backend.home.log_path(attempt.id) if attempt else None, query.integer("token") or 0)
+
+    if "application/json" in request.headers.get("Accept", ""):
+        content = await log.read()
+        while query.flag("full_content") and not log.is_exhausted:
+            content += await log.read()
+        return reply({"content": content, "continuation_token": str(log.offset), "ended": log.has_ended})
+
+    response = web.StreamResponse(
+        headers={"Content-Type": "text/plain; charset=utf-8", "X-Content-Type-Options": "nosniff"}
+    )
+    await response.prepare(request)
+    while not log.is_exhausted:
+        await response.write((await log.read()).encode())
+    await response.write_eof()
+    return response
+
+
+class _Log:
+    def __init__(self, attempt: Attempt | None, path: Path | None, offset: int) -> None:
+        self._attempt = attempt  # None for a task that needed no worker
+        self._path = path
+        self.offset = offset
+        self.is_exhausted = False
+
+    @property
+    def has_ended(self) -> bool:
+        return self.is_exhausted and (self._attempt is None or self._attempt.outcome is not None)
+
+    async def read(self) -> str:
+        data = await asyncio.to_thread(self._read_bytes)
+        self.is_exhausted = len(data) < _CHUNK_BYTES
+        decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        text = decoder.decode(data, final=self.has_ended)
+        self.offset += len(data) - len(decoder.getstate()[0])  # half a character is left for the next piece
+        return text
+
+    def _read_bytes(self) -> bytes:
+        if self._path is None or not self._path.exists():
+            return self._ending()[self.offset :]
+        with self._path.open("rb") as file:
+            size = file.seek(0, 2)
+            file.seek(max(size - 1, 0))
+            ending = self._ending()
+            if ending and file.read(1) not in (b"", b"\n"):
+                ending = b"\n" + ending
+            file.seek(min(self.offset, size))
+            return (file.read(_CHUNK_BYTES) + ending[max(self.offset - size, 0) :])[:_CHUNK_BYTES]
+
+    def _ending(self) -> bytes:
+        attempt = self._attempt
+        if attempt is None or attempt.outcome is None or attempt.outcome not in _ENDINGS:
+            return b""
+        return f"[evflow] Try {attempt.try_number} {_ENDINGS[attempt.outcome]}: {attempt.reason}\n".encode()
