@@ -18,6 +18,9 @@ class AttemptLink(Protocol):
 
 
 class Executor(Protocol):
+    def expect(self, launch: Launch) -> None:
+        """The launch is being committed. Get ready for it, but start nothing of the task: the commit may fail."""
+
     async def run(self, launch: Launch, link: AttemptLink) -> AttemptEnded:
         """Returns only once nothing of the attempt is left running."""
 

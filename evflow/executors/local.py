@@ -21,6 +21,9 @@ class LocalExecutor:
         self._preparing: dict[int, asyncio.Timeout] = {}
         self._running: dict[int, Process] = {}
 
+    def expect(self, launch: Launch) -> None:
+        self._workers.expect(launch.file)
+
     async def run(self, launch: Launch, link: AttemptLink) -> AttemptEnded:
         attempt_id = launch.attempt_id
         try:

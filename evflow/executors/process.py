@@ -64,11 +64,11 @@ class Process:
         self._outbox.append((memoryview(encode(order)), attached))
         self._write()
 
-    def take_child(self) -> Process:
-        """A fresh fork. Its successor is ordered once the caller has had its turn, to be ready ahead of need."""
+    def take_child(self, successor_delay_s: float = 0.01) -> Process:
+        """A fresh fork. Its successor is forked ahead of need, but not while this one needs the cores."""
         child = self._spare if self._spare and self._spare.is_usable else self._fork()
         self._spare = None
-        self._loop.call_soon(self.keep_spare)
+        self._loop.call_later(successor_delay_s, self.keep_spare)
         return child
 
     def keep_spare(self) -> None:

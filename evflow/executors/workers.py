@@ -4,7 +4,8 @@
 - A *library host* has also imported the installed modules that some DAG files use. No DAG file has run in it.
 - A *file host* has imported one DAG file. It serves for a few seconds only, so that module-level values stay fresh.
 
-Each keeps one child forked ahead of need.
+Each keeps one child forked ahead of need. A lone attempt of a file that is quick to import gets no file host: it
+runs in the process that imported the file, which saves waiting for a fork.
 """
 
 import asyncio
@@ -12,6 +13,7 @@ import os
 import socket
 import subprocess
 import sys
+import time
 from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,6 +24,8 @@ from evflow.protocol.roster import Roster
 
 IMPORT_LIFETIME_S = 5
 MAX_LIBRARY_HOSTS = 8
+_QUICK_IMPORT_S = 0.02
+_BURST_S = 0.1
 
 Packages = frozenset[str]  # files that use the same third-party packages share a library host
 
@@ -34,7 +38,8 @@ class ImportFailed(Exception):
 class _Import:
     process: Process
     can_fork: bool
-    is_claimed: bool = False  # by the one attempt that it can serve without forking
+    is_host: bool
+    is_claimed: bool = False  # one that is no host runs a single attempt itself
 
 
 class Workers:
@@ -50,6 +55,7 @@ class Workers:
         self._library_hosts: dict[Packages, Process] = {}
         self._preloads: dict[Packages, asyncio.Task[None]] = {}
         self._imports: dict[str, asyncio.Task[_Import]] = {}  # by file
+        self._last_expected: dict[str, float] = {}  # by file
 
     async def start(self) -> int:
         """Returns how many process groups of an earlier server had to be ended first."""
@@ -81,44 +87,58 @@ class Workers:
             self._packages.pop(file, None)  # the next try is in a clean process
         return parsed
 
+    def expect(self, file: str) -> None:
+        """An attempt of the file is about to be launched, so start importing it."""
+        now = time.monotonic()
+        is_burst, self._last_expected[file] = now - self._last_expected.get(file, 0) < _BURST_S, now
+        self._shared_import(file, is_burst)
+
     async def process_for(self, file: str) -> Process:
-        """A fresh process that has the file imported. Raises ImportFailed or ProcessEnded."""
-        if file not in self._imports:
-            self._imports[file] = task = asyncio.create_task(self._import(file), name=f"import {file}")
-            task.add_done_callback(lambda _: self._imported(file, task))
-        shared = await asyncio.shield(self._imports[file])
-        if shared.can_fork and shared.process.is_usable:
-            return shared.process.take_child()
-        if shared.can_fork:
-            self.forget(file)
-        elif not shared.is_claimed and shared.process.is_usable:
+        """A fresh process that has the file imported. Raises ImportFailed."""
+        task = self._shared_import(file, is_burst=True)
+        shared = await asyncio.shield(task)
+        if shared.is_host and shared.process.is_usable:
+            return shared.process.take_child(successor_delay_s=0)
+        self._drop(file, task)
+        if shared.process.is_usable and not shared.is_claimed:
             shared.is_claimed = True
             return shared.process
-        return (await self._import(file)).process
+        if shared.can_fork and shared.is_claimed:
+            return await self.process_for(file)
+        return (await self._import(file, is_burst=False)).process
 
     def forget(self, file: str) -> None:
         """The next attempt imports the file anew."""
         if (task := self._imports.pop(file, None)) and task.done():
             _retire(task)
 
-    def _imported(self, file: str, task: asyncio.Task[_Import]) -> None:
-        def expire() -> None:
-            if self._imports.get(file) is task:
-                del self._imports[file]
+    def _shared_import(self, file: str, is_burst: bool) -> asyncio.Task[_Import]:
+        def expire(task: asyncio.Task[_Import]) -> None:
+            self._drop(file, task)
             _retire(task)
 
-        if self._imports.get(file) is task and (task.cancelled() or task.exception() or not task.result().can_fork):
-            del self._imports[file]
-        asyncio.get_running_loop().call_later(IMPORT_LIFETIME_S, expire)
+        def expire_later(task: asyncio.Task[_Import]) -> None:
+            has_failed = task.cancelled() or task.exception()
+            task.get_loop().call_later(0 if has_failed else IMPORT_LIFETIME_S, expire, task)
 
-    async def _import(self, file: str) -> _Import:
-        process = self._base(file).take_child()
+        if file not in self._imports:
+            self._imports[file] = asyncio.create_task(self._import(file, is_burst), name=f"import {file}")
+            self._imports[file].add_done_callback(expire_later)
+        return self._imports[file]
+
+    def _drop(self, file: str, task: asyncio.Task[_Import]) -> None:
+        if self._imports.get(file) is task:
+            del self._imports[file]
+
+    async def _import(self, file: str, is_burst: bool) -> _Import:
+        process, began = self._base(file).take_child(), time.monotonic()
         loaded = await self._ask(process, Load(file))
         assert isinstance(loaded, Loaded)
         if loaded.error:
             process.kill()
             raise ImportFailed(loaded.error)
-        return _Import(process, loaded.can_fork)
+        is_worth_sharing = is_burst or time.monotonic() - began > _QUICK_IMPORT_S
+        return _Import(process, loaded.can_fork, is_host=loaded.can_fork and is_worth_sharing)
 
     async def _ask(self, process: Process, order: Order) -> Message:
         try:

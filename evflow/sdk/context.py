@@ -1,5 +1,7 @@
 """The context: what a running task knows about its run."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from evflow.exceptions import EvflowError
@@ -32,12 +34,17 @@ CONTEXT_KEYS = frozenset(
 _current: list[Context] = []
 
 
-def set_current_context(context: Context) -> None:
-    _current[:] = [context]
+@contextmanager
+def current(context: Context) -> Iterator[None]:
+    _current.append(context)
+    try:
+        yield
+    finally:
+        _current.pop()
 
 
 def get_current_context() -> Context:
     """The context of the task that is running."""
     if not _current:
         raise EvflowError("get_current_context() works only while a task runs, not while its file is imported.")
-    return _current[0]
+    return _current[-1]

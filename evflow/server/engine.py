@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from itertools import count
 from typing import Any
 
-from evflow.core.effects import Effect
+from evflow.core.effects import Effect, Launch
 from evflow.core.history import Facts, NeedFacts, Question, outdated
 from evflow.core.inputs import CoreRebuilt, Input
 from evflow.core.machine import Core
@@ -41,7 +41,15 @@ class _Job:
 
 
 class Engine:
-    def __init__(self, writer: Writer, core: Core, perform: Callable[[Effect], None]) -> None:
+    def __init__(
+        self,
+        writer: Writer,
+        core: Core,
+        perform: Callable[[Effect], None] = lambda _: None,
+        expect: Callable[[Launch], None] = lambda _: None,
+    ) -> None:
+        """`perform` gets each effect after its commit, and `expect` hears of each launch before it."""
+        self._expect = expect
         self._writer = writer
         self._core = core
         self._perform = perform
@@ -91,6 +99,9 @@ class Engine:
         try:
             job.result = step = self._core.handle(job.input, now(), facts)
             self._changes |= step.changes
+            for effect in step.effects:
+                if isinstance(effect, Launch):
+                    self._expect(effect)
         except NeedFacts as need:
             job.questions.update(need.questions)
         except Refusal as refusal:

@@ -44,14 +44,15 @@ class Server:
     def __init__(self, settings: Settings, store: Store, core: Core, workers: Workers, tasks: Tasks) -> None:
         home = Home(settings.home)
         self._tasks = tasks
-        self._engine = engine = Engine(store.writer, core, self._perform)
+        executor = LocalExecutor(workers)
+        self._engine = engine = Engine(store.writer, core, self._perform, executor.expect)
         self._timers = Timers(engine.tell)
         self._watcher = Watcher()
         self._file_threads = ThreadPoolExecutor(8, "evflow-files")  # hashing must not use up the loop's own pool
         self._file_triggers: dict[str, asyncio.Task[None]] = {}
         self.backend = Backend(settings, home, engine, store)
         self.loader = Loader(settings.dags, engine, workers, self._watcher, tasks)
-        self._supervisor = Supervisor(engine, store, home, LocalExecutor(workers), self.loader, tasks)
+        self._supervisor = Supervisor(engine, store, home, executor, self.loader, tasks)
 
     async def start(self) -> None:
         self._tasks.start(self._engine.run(), "engine")
@@ -110,6 +111,6 @@ async def stopped_server(settings: Settings) -> AsyncIterator[Backend]:
     """For commands to work on a home that has no server. No DAG counts as loaded, so nothing can start."""
     home = Home(settings.home)
     async with open_store(home.database) as store, owned_tasks() as tasks:
-        engine = Engine(store.writer, await _restore(settings, store), lambda _: None)
+        engine = Engine(store.writer, await _restore(settings, store))
         tasks.start(engine.run(), "engine")
         yield Backend(settings, home, engine, store)

@@ -18,7 +18,7 @@ from evflow.core.states import Outcome
 from evflow.exceptions import FailTask, SkipTask, TaskKilled, TaskTimeout
 from evflow.protocol import values
 from evflow.protocol.messages import Execute
-from evflow.sdk.context import Context, set_current_context
+from evflow.sdk.context import Context, current
 from evflow.sdk.dag import DAG
 from evflow.sdk.operator import BaseOperator
 from evflow.sdk.templates import render
@@ -45,7 +45,7 @@ def run_attempt(dags: dict[str, DAG], order: Execute, channel: Channel) -> Attem
     try:
         _send_output_to(order.log_path)
         with _stoppable(launch):
-            return _succeed(launch, dag.task_dict[launch.task_id], channel)
+            return perform(launch, dag.task_dict[launch.task_id], channel)
     except SkipTask as error:
         return AttemptEnded(launch.attempt_id, Outcome.SKIPPED, summarise(error))
     except BaseException as error:
@@ -61,12 +61,12 @@ def run_attempt(dags: dict[str, DAG], order: Execute, channel: Channel) -> Attem
             os._exit(0)  # the task forked, and only one copy may report
 
 
-def _succeed(launch: Launch, task: BaseOperator, channel: Channel) -> AttemptEnded:
+def perform(launch: Launch, task: BaseOperator, channel: Channel) -> AttemptEnded:
     context = make_context(launch, task, channel)
-    set_current_context(context)
-    for name in task._templated_fields():
-        setattr(task, name, render(getattr(task, name), context))
-    result = _execute(task, context)
+    with current(context):
+        for name in task._templated_fields():
+            setattr(task, name, render(getattr(task, name), context))
+        result = _execute(task, context)
     xcoms = {RETURN_VALUE: values.encode(result)} if task.do_xcom_push and result is not None else {}
     return AttemptEnded(launch.attempt_id, Outcome.SUCCESS, None, xcoms, context["outlet_events"]._checked())
 

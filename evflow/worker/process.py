@@ -27,6 +27,9 @@ from evflow.worker.channel import Channel
 from evflow.worker.failures import describe_failure
 from evflow.worker.importing import import_dags
 from evflow.worker.parsing import parse
+from evflow.worker.rehearsal import rehearse
+
+_QUIET_S = 0.03  # a fork that gets no order for this long has time to spare
 
 
 class WorkerProcess:
@@ -102,6 +105,8 @@ class WorkerProcess:
         if numpy_random := sys.modules.get("numpy.random"):
             numpy_random.seed()
         self._channel.send(Hello(os.getpid()))
+        if not select.select([self._channel], [], [], _QUIET_S)[0]:
+            rehearse(self._channel)
 
     def _reap(self) -> None:
         with suppress(ChildProcessError):
