@@ -95,7 +95,8 @@ class Cron:
 
     def _search(self, wall: datetime, beyond: Instant, direction: int) -> Instant:
         # croniter works in floats, so it starts from a whole minute just on the near side.
-        self._cron.set_current(wall.replace(second=0, microsecond=0) + timedelta(minutes=direction < 0), force=True)
+        minute = wall.replace(second=0, microsecond=0)
+        self._cron.set_current(minute + timedelta(minutes=direction < 0 and minute < wall), force=True)
         step = self._cron.get_next if direction > 0 else self._cron.get_prev
         while True:
             for tick in sorted(self._instants(step(datetime)), reverse=direction < 0):

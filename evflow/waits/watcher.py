@@ -19,7 +19,8 @@ import watchfiles
 log = logging.getLogger(__name__)
 
 _STEP_MS = 25  # sets both the latency and the idle CPU
-_RETRY_S = 30
+_QUICK_RETRIES = 5
+_RETRY_S = 60
 _SCAN_PERIOD_S = 10
 
 
@@ -36,6 +37,7 @@ class Watcher:
         self._landmarks: set[str] = set()  # the folders and their ancestors: when one comes or goes, watches go deaf
         self._stale = asyncio.Event()
         self._watches: list[_Watch] = []
+        self._false_starts = 0
 
     @contextmanager
     def watch(self, folder: str, recursive: bool, hint: Callable[[str | None], None]) -> Iterator[None]:
@@ -70,6 +72,8 @@ class Watcher:
         new = [_Watch(paths, paths is deep, self._notify, self._recover) for paths in (deep, flat) if paths]
         self._watches = old + new
         await asyncio.gather(*(watch.armed.wait() for watch in new))
+        if all(watch.was_armed for watch in new):
+            self._false_starts = 0
         for watch in old:
             watch.stop()
         self._watches = [watch for watch in old if not watch.ended.done()] + new
@@ -88,13 +92,13 @@ class Watcher:
                     if interest.recursive or depth == 0:
                         interest.hint(path)
 
-    def _recover(self, error: Exception, was_armed: bool) -> None:
-        # One file name that is not UTF-8 ends a running watch, and a folder may vanish as it is being armed.
-        if was_armed or isinstance(error, FileNotFoundError):
-            self._stale.set()
-        else:
+    def _recover(self, error: Exception) -> None:
+        """One file name that is not UTF-8 ends a watch, and a folder may vanish while it is being armed."""
+        self._false_starts += 1
+        gives_up = self._false_starts > _QUICK_RETRIES
+        if gives_up:
             log.warning("Cannot watch for file changes, so they are noticed late: %s", error)
-            asyncio.get_running_loop().call_later(_RETRY_S, self._stale.set)
+        asyncio.get_running_loop().call_later(_RETRY_S if gives_up else 0, self._stale.set)
 
 
 def _lineage(path: str) -> list[str]:
@@ -146,10 +150,10 @@ class _Watch:
         folders: set[str],
         recursive: bool,
         notify: Callable[[set[tuple[watchfiles.Change, str]]], None],
-        recover: Callable[[Exception, bool], None],
+        recover: Callable[[Exception], None],
     ) -> None:
         self._loop = loop = asyncio.get_running_loop()
-        self._was_armed = False
+        self.was_armed = False
         self.armed = asyncio.Event()
         self.ended: asyncio.Future[None] = loop.create_future()
         self._stopping = threading.Event()
@@ -167,7 +171,7 @@ class _Watch:
                 ):
                     loop.call_soon_threadsafe(notify, changes)
             except Exception as error:
-                loop.call_soon_threadsafe(recover, error, self._was_armed)
+                loop.call_soon_threadsafe(recover, error)
             finally:
                 loop.call_soon_threadsafe(self.armed.set)
                 loop.call_soon_threadsafe(self.ended.set_result, None)
@@ -176,8 +180,8 @@ class _Watch:
 
     def is_set(self) -> bool:
         """watchfiles asks this at each step whether to stop, so the first call proves that the watch is armed."""
-        if not self._was_armed:
-            self._was_armed = True
+        if not self.was_armed:
+            self.was_armed = True
             self._loop.call_soon_threadsafe(self.armed.set)
         return self._stopping.is_set()
 
