@@ -1,0 +1,196 @@
+"""A project folder, and a real `evflow serve` on it."""
+
+import http.client
+import json
+import os
+import signal
+import subprocess
+import sys
+import textwrap
+import time
+from pathlib import Path
+from urllib.parse import quote
+
+EVFLOW = str(Path(sys.executable).with_name("evflow"))
+PATIENCE_S = 30
+
+PRELUDE = """\
+import json, os, sys, time
+from datetime import datetime, timedelta
+from pathlib import Path
+from evflow import *
+def note(name, value=None): Path(name).open("a").write(json.dumps(value) + "\\n")
+def wait_for(name):
+    while not Path(name).exists(): time.sleep(0.01)
+"""
+PRELUDE_LINES = PRELUDE.count("\n")
+
+
+def until(condition):
+    give_up = time.monotonic() + PATIENCE_S
+    while not (value := condition()):
+        assert time.monotonic() < give_up, "the condition never came true"
+        time.sleep(0.02)
+    return value
+
+
+def is_alive(pid):
+    state = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True, text=True, check=False).stdout
+    return bool(state.strip()) and not state.strip().startswith("Z")
+
+
+class Project:
+    def __init__(self, folder):
+        self.folder = folder
+        self.env = {name: value for name, value in os.environ.items() if not name.startswith("EVFLOW_")}
+        self.process = None
+        (folder / "dags").mkdir(parents=True)
+
+    def __truediv__(self, name):
+        return self.folder / name
+
+    def write(self, name, text=""):
+        """Whole or not at all."""
+        path = self / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        draft = path.with_name(".draft")
+        draft.write_text(textwrap.dedent(text))
+        return draft.replace(path)
+
+    def dag_file(self, source, name="pipeline.py"):
+        self.write(f"dags/{name}", PRELUDE + textwrap.dedent(source).lstrip("\n"))
+
+    def notes(self, name, at_least=0):
+        """What tasks have passed to `note`."""
+
+        def lines():
+            return (self / name).read_text().split("\n")[:-1] if (self / name).exists() else []
+
+        until(lambda: len(lines()) >= at_least)
+        return [json.loads(line) for line in lines()]
+
+    def cli(self, *arguments, code=0, **env):
+        done = subprocess.run(
+            [EVFLOW, *arguments],
+            cwd=self.folder,
+            env=self.env | env,
+            capture_output=True,
+            text=True,
+            timeout=PATIENCE_S,
+            check=False,
+        )
+        assert done.returncode == code, done.stderr
+        assert code == 0 or "Traceback" not in done.stderr
+        return done.stdout if code == 0 else done.stdout + done.stderr
+
+    # The server
+
+    def start(self, *flags, program=EVFLOW, **options):
+        self.output_path = self.folder.with_name(f"{self.folder.name}-{time.monotonic_ns()}.log")
+        with self.output_path.open("w") as output:
+            command = [program, "serve", "--port", "0", *flags]
+            self.process = subprocess.Popen(
+                command, cwd=self.folder, env=self.env, stdout=output, stderr=output, **options
+            )
+        until(lambda: "  curl " in self.output or self.process.poll() is not None)
+        assert self.process.poll() is None, self.output
+        self.port = int(self.output.partition("is serving on ")[2].split()[0].rpartition(":")[2])
+        home = Path(self.output.partition("  home ")[2].splitlines()[0].strip())
+        self.token = (home / "token").read_text().strip()
+        return self
+
+    def serve(self, source, *flags, dags=1):
+        self.dag_file(source)
+        self.start(*flags)
+        until(lambda: len(self.get("dags")["dags"]) >= dags or self.import_errors())
+        assert not self.import_errors()
+        return self
+
+    @property
+    def output(self):
+        return self.output_path.read_text()
+
+    def stop(self):
+        process, self.process = self.process, None
+        process.terminate()
+        try:
+            assert process.wait(PATIENCE_S) == 0, self.output
+        finally:
+            process.kill()
+        assert "This is a bug" not in self.output
+        assert "never retrieved" not in self.output
+
+    def kill(self):
+        self.process.send_signal(signal.SIGKILL)
+        self.process.wait()
+        self.process = None
+
+    # The API
+
+    def request(self, method, path, body=None, headers=None):
+        headers = {"Authorization": f"Bearer {self.token}"} | (headers or {})
+        data = body if body is None or isinstance(body, bytes) else json.dumps(body).encode()
+        connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=PATIENCE_S)
+        try:
+            connection.request(method, f"/api/v1/{path}", data, {k: v for k, v in headers.items() if v is not None})
+            response = connection.getresponse()
+            text = response.read().decode()
+        finally:
+            connection.close()
+        return response.status, json.loads(text) if "json" in response.headers["Content-Type"] else text
+
+    def call(self, method, path, body=None, headers=None):
+        status, reply = self.request(method, path, body, headers)
+        assert status == 200, reply
+        return reply
+
+    def get(self, path):
+        return self.call("GET", path)
+
+    def post(self, uri, key=None, **fields):
+        return self.call("POST", "datasets/events", {"dataset_uri": uri, **fields}, {"Idempotency-Key": key})
+
+    def trigger(self, dag_id, **fields):
+        return self.call("POST", f"dags/{dag_id}/dagRuns", fields)
+
+    def pause(self, dag_id, paused=True):
+        return self.call("PATCH", f"dags/{dag_id}", {"is_paused": paused})
+
+    def dag_ids(self):
+        return [dag["dag_id"] for dag in self.get("dags")["dags"]]
+
+    def import_errors(self):
+        errors = self.get("importErrors")["import_errors"]
+        return {Path(error["filename"]).name: error["stack_trace"] for error in errors}
+
+    def events(self):
+        return self.get("datasets/events?limit=1000")["dataset_events"]
+
+    def runs(self, dag_id):
+        return self.get(f"dags/{dag_id}/dagRuns?limit=1000")["dag_runs"]
+
+    def ended_runs(self, dag_id, count=1):
+        until(lambda: sum(run["end_date"] is not None for run in self.runs(dag_id)) >= count)
+        return self.runs(dag_id)
+
+    def run(self, dag_id, **fields):
+        """Trigger a run and wait for its end."""
+        path = run_path(self.trigger(dag_id, **fields))
+        until(lambda: self.get(path)["end_date"])
+        return self.get(path)
+
+    def tasks(self, run):
+        return {each["task_id"]: each for each in self.get(f"{run_path(run)}/taskInstances")["task_instances"]}
+
+    def states(self, run):
+        return {task_id: instance["state"] for task_id, instance in self.tasks(run).items()}
+
+    def log(self, run, task_id, try_number=1):
+        return self.get(f"{run_path(run)}/taskInstances/{task_id}/logs/{try_number}")
+
+    def result(self, run, task_id):
+        return self.get(f"{run_path(run)}/taskInstances/{task_id}/xcomEntries/return_value?stringify=false")["value"]
+
+
+def run_path(run):
+    return f"dags/{run['dag_id']}/dagRuns/{quote(run['dag_run_id'], safe='')}"

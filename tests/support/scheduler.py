@@ -1,0 +1,149 @@
+"""The real core on a real (in-memory) store, with a clock that the test sets and workers that the test plays."""
+
+import sqlite3
+from datetime import datetime
+
+from evflow.core import holds, inputs
+from evflow.core.effects import Kill, Launch, SetTimer
+from evflow.core.history import NeedFacts
+from evflow.core.instants import SECOND, to_instant
+from evflow.core.machine import Core
+from evflow.core.records import Delivery, Event, Run, RunEvent, TaskInstance
+from evflow.core.state import Options
+from evflow.core.states import Outcome
+from evflow.sdk.describe import describe
+from evflow.store import schema
+from evflow.store.answers import answer
+from evflow.store.snapshot import read_snapshot
+from evflow.store.tables import select, statement_for
+from evflow.timetables.intervals import timetable_for
+
+
+def at(text):
+    return to_instant(datetime.fromisoformat(text if "+" in text else f"{text}+00:00"))
+
+
+class Scheduler:
+    def __init__(self, **options):
+        self.db = sqlite3.connect(":memory:")
+        self.db.execute("PRAGMA foreign_keys = ON")
+        schema.migrate(self.db, 0)
+        self.options = Options(timetable_for, **options)
+        self.now = at("2026-03-01T12:00:30")
+        self.specs = {}
+        self.restart()
+
+    def restart(self):
+        """As after kill -9."""
+        self.core = Core(read_snapshot(self.db), self.options, self.now)
+        self.running, self.killed, self.timers = {}, [], {}
+        self.send(inputs.ServerStarted())
+        self.send(inputs.DagsChanged(list(self.specs.values())))
+
+    def send(self, input):
+        reply = self.step(input).reply
+        while due := [each for each, when in self.timers.items() if when <= self.now]:
+            del self.timers[due[0]]
+            self.step(due[0])
+        self.check_at_rest()
+        return reply
+
+    def step(self, input):
+        facts = {}
+        while True:
+            try:
+                step = self.core.handle(input, self.now, facts)
+                break
+            except NeedFacts as need:
+                assert not self.core.state.step.changes
+                facts |= {question: answer(self.db, question) for question in need.questions}
+        with self.db:
+            for change in step.changes.values():
+                self.db.execute(*statement_for(change))
+        for effect in step.effects:
+            match effect:
+                case Launch():
+                    self.running[effect.attempt_id] = effect
+                case Kill():
+                    self.killed.append(effect.attempt_id)
+                case SetTimer(at=None):
+                    self.timers.pop(effect.input, None)
+                case SetTimer():
+                    self.timers[effect.input] = effect.at
+        return step
+
+    def check_at_rest(self):
+        """Whatever waits has a reason, and the store holds exactly what the core does."""
+        state = self.core.state
+        for dag in state.dags.values():
+            assert not dag.pending or holds.delivery_hold(state, dag)
+            assert all(holds.queued_run_hold(state, run) for run in dag.queued)
+        tasks = [task for run in state.runs.values() for task in run.tasks.values()]
+        assert all(holds.task_hold(state, task) for task in tasks if task.record.state in ("none", "scheduled"))
+
+        stored = read_snapshot(self.db)
+        assert stored.runs == [run.record for run in state.runs.values()]
+        assert stored.attempts == [attempt.record for attempt in state.attempts.values()]
+        assert sorted(map(repr, stored.dags)) == sorted(repr(dag.record) for dag in state.dags.values())
+        assert sorted(map(repr, stored.instances)) == sorted(repr(task.record) for task in tasks)
+        pending = [delivery for dag in state.dags.values() for delivery, _ in dag.pending]
+        assert stored.deliveries == sorted(pending, key=lambda delivery: delivery.id)
+
+    # What users and workers do
+
+    def define(self, *dags):
+        specs = [describe(dag, "dags.py", 1) for dag in dags]
+        self.specs |= {spec.dag_id: spec for spec in specs}
+        self.send(inputs.DagsChanged(specs))
+
+    def remove(self, dag_id):
+        del self.specs[dag_id]
+        self.send(inputs.DagsChanged(removed=[dag_id]))
+
+    def advance(self, seconds):
+        self.now += round(seconds * SECOND)
+        self.send(inputs.DagsChanged())
+
+    def post(self, dataset, **fields):
+        return self.send(inputs.PostEvent(dataset.uri, **fields))
+
+    def trigger(self, dag_id, **fields):
+        return self.send(inputs.TriggerRun(dag_id, **fields))
+
+    def pause(self, dag_id, paused=True):
+        self.send(inputs.SetPaused(dag_id, paused))
+
+    def attempt(self, task_id=None):
+        return next(launch for launch in self.running.values() if task_id in (None, launch.task_id))
+
+    def end(self, task_id=None, outcome=Outcome.SUCCESS, **fields):
+        launch = self.running.pop(self.attempt(task_id).attempt_id)
+        self.send(inputs.AttemptEnded(launch.attempt_id, outcome, **fields))
+        return launch
+
+    def end_all(self):
+        while self.running:
+            self.end()
+
+    # What the store says
+
+    def runs(self, dag_id):
+        return select(self.db, Run, "WHERE dag_id = ? ORDER BY id", dag_id)
+
+    def events(self):
+        return select(self.db, Event, "ORDER BY id")
+
+    def events_by_run(self, dag_id):
+        links = select(self.db, RunEvent, "ORDER BY event_id")
+        return [[link.event_id for link in links if link.run == run.id] for run in self.runs(dag_id)]
+
+    def deliveries(self):
+        return select(self.db, Delivery, "ORDER BY id")
+
+    def instances(self, dag_id, run=-1):
+        return {
+            each.task_id: each for each in select(self.db, TaskInstance, "WHERE run = ?", self.runs(dag_id)[run].id)
+        }
+
+    def states(self, dag_id, run=-1):
+        return {task_id: instance.state for task_id, instance in self.instances(dag_id, run).items()}

@@ -1,0 +1,134 @@
+"""The engine on a real database file."""
+
+import asyncio
+import sqlite3
+from contextlib import asynccontextmanager, closing
+
+import pytest
+
+from evflow import DAG, BashOperator, Dataset
+from evflow.core import inputs
+from evflow.core.effects import Launch
+from evflow.core.machine import Core
+from evflow.core.refusals import Conflict
+from evflow.core.state import Options
+from evflow.exceptions import EvflowError
+from evflow.sdk.describe import describe
+from evflow.server.clock import now
+from evflow.server.engine import Engine, NotStored
+from evflow.server.tasks import owned_tasks
+from evflow.store import schema
+from evflow.store.database import open_store
+from evflow.store.tables import TABLES
+from evflow.timetables.intervals import timetable_for
+
+URI = "test://a"
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "evflow.db"
+
+
+def sql(path, statement):
+    with closing(sqlite3.connect(path, isolation_level=None)) as db:
+        return db.execute(statement).fetchall()
+
+
+@asynccontextmanager
+async def running_engine(path, perform=lambda _: None):
+    with DAG("consumer", schedule=Dataset(URI)) as consumer:
+        BashOperator(task_id="work", bash_command="true")
+    async with open_store(path) as store, owned_tasks() as tasks:
+        engine = Engine(store.writer, Core(await store.writer.snapshot(), Options(timetable_for), now()), perform)
+        tasks.start(engine.run(), "engine")
+        await engine.submit(inputs.DagsChanged([describe(dag, "dags.py", 1) for dag in (consumer, DAG("empty"))]))
+        yield engine
+
+
+async def test_a_launch_follows_the_commit_that_caused_it(path):
+    stored_at_launch = []
+
+    def perform(effect):
+        if isinstance(effect, Launch):
+            stored_at_launch.extend(sql(path, "SELECT (SELECT count(*) FROM events), id FROM attempts"))
+
+    async with running_engine(path, perform) as engine:
+        await engine.submit(inputs.PostEvent(URI))
+    assert stored_at_launch == [(1, 1)]
+
+
+async def test_posts_that_race_with_one_key_make_one_event_and_the_first_wins(path):
+    async with running_engine(path) as engine:
+        replies = []
+        for number in range(60):
+            replies.append(engine.submit(inputs.PostEvent(URI, idempotency_key=f"key{number % 3}")))
+            await asyncio.sleep(0)  # spreads them over several commits
+        posted = await asyncio.gather(*replies)
+    assert [each.duplicate for each in posted] == [False] * 3 + [True] * 57
+    assert [each.detail.event.id for each in posted] == [1, 2, 3] * 20
+
+
+async def test_a_fact_that_changes_while_it_is_being_read_is_read_again(path):
+    async with running_engine(path) as engine:
+        # The first run is over, and gone from the core, before the second request gets its answer.
+        twins = [engine.submit(inputs.TriggerRun("empty", run_id=name, logical_date=0)) for name in "ab"]
+        first, second = await asyncio.gather(*twins, return_exceptions=True)
+    assert (first.state, type(second)) == ("success", Conflict)
+
+
+async def test_a_failed_commit_fails_all_behind_it_and_the_core_is_rebuilt(path):
+    launches = []
+    async with running_engine(path, launches.append) as engine:
+        sql(path, "CREATE TRIGGER refuse BEFORE INSERT ON runs BEGIN SELECT raise(ABORT, 'disk trouble'); END")
+        first = engine.submit(inputs.PostEvent(URI))
+        await asyncio.sleep(0)
+        behind = engine.submit(inputs.SetPaused("empty", True))
+        failures = await asyncio.gather(first, behind, return_exceptions=True)
+        assert [type(failure) for failure in failures] == [NotStored, NotStored]
+        assert (engine.fault, launches, sql(path, "SELECT * FROM events")) == ("disk trouble", [], [])
+
+        sql(path, "DROP TRIGGER refuse")
+        posted = await engine.insist(inputs.PostEvent(URI))
+        assert (posted.detail.event.id, posted.detail.deliveries[0].state) == (1, "consumed")
+        assert (engine.fault, engine.state.dags["empty"].record.pause_reason) == (None, None)
+
+
+async def test_the_schema_has_a_column_for_each_field_and_a_format_version(path):
+    async with open_store(path):
+        for table in TABLES.values():
+            assert [column[1] for column in sql(path, f"PRAGMA table_info({table.name})")] == table.columns
+        assert sql(path, "SELECT max(version) FROM format_versions") == [(len(schema.MIGRATIONS),)]
+        assert sql(path, "PRAGMA journal_mode") == [("wal",)]
+
+
+async def test_a_migration_that_fails_leaves_nothing_half_done(path, tmp_path, monkeypatch):
+    script = tmp_path / "next.sql"
+    script.write_text("CREATE TABLE added (id INTEGER); SELECT no_such_function();")
+    released = len(schema.MIGRATIONS)
+    monkeypatch.setattr(schema, "MIGRATIONS", [*schema.MIGRATIONS, script])
+    with pytest.raises(EvflowError, match="no_such_function"):
+        async with open_store(path):
+            pass
+    assert sql(path, "SELECT max(version) FROM format_versions") == [(released,)]
+
+    script.write_text("CREATE TABLE added (id INTEGER);")
+    async with open_store(path):
+        assert sql(path, "SELECT max(version) FROM format_versions") == [(released + 1,)]
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda path: sql(path, "CREATE TABLE format_versions AS SELECT 999 AS version"), "Upgrade evflow"),
+        (lambda path: sql(path, "CREATE TABLE mine (id)"), "not an evflow database"),
+        (lambda path: path.write_text("not a database at all" * 100), "file is not a database"),
+    ],
+)
+async def test_a_file_that_this_release_cannot_use_is_left_untouched(path, make, message):
+    make(path)
+    before = path.read_bytes()
+    with pytest.raises(EvflowError, match=message):
+        async with open_store(path):
+            pass
+    assert path.read_bytes() == before

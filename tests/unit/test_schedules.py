@@ -1,0 +1,175 @@
+import json
+from datetime import datetime, timedelta, timezone
+from itertools import pairwise
+from pathlib import Path
+from zoneinfo import ZoneInfo
+
+import pendulum
+import pytest
+
+from evflow import DAG, BashOperator
+from evflow.core.instants import SECOND, iso
+from evflow.exceptions import DagError
+from evflow.sdk.describe import describe
+from evflow.timetables.cron import Cron
+from evflow.timetables.intervals import timetable_for
+from support.scheduler import at
+
+ROWS = json.loads((Path(__file__).parents[1] / "conformance/tables/schedules.json").read_text())["rows"]
+
+
+def first_intervals(dag, count=8):
+    timetable, intervals = timetable_for(describe(dag, "dags.py", 1), 0), [None]
+    while len(intervals) <= count and (interval := timetable.next_interval(intervals[-1], 0)):
+        intervals.append(interval)
+    return intervals[1:]
+
+
+def job(schedule, **options):
+    with DAG("job", schedule=schedule, **options) as dag:
+        BashOperator(task_id="work", bash_command="true")
+    return dag
+
+
+def dates(scheduler):
+    return [iso(run.logical_date)[:16] for run in scheduler.runs("job")]
+
+
+@pytest.mark.parametrize("zone_type", [ZoneInfo, pendulum.timezone])
+@pytest.mark.parametrize(
+    "row", [row for row in ROWS if "airflow_defect" not in row], ids=lambda row: str(row["schedule"])
+)
+def test_schedules_match_the_recording(row, zone_type):
+    schedule = timedelta(**row["schedule"]) if isinstance(row["schedule"], dict) else row["schedule"]
+    start = datetime.fromisoformat(row["start_date"]).astimezone(zone_type(row["timezone"]))
+    runs = [
+        [iso(start), iso(start), iso(end), iso(end)] for start, end in first_intervals(job(schedule, start_date=start))
+    ]
+    assert runs == row["runs"]
+
+
+@pytest.mark.parametrize("expression", ["0 * * * *", "*/20 * * * *", "30 1 * * *", "30 2 * * *", "0 0-4 * * *"])
+@pytest.mark.parametrize(
+    ("zone", "day"),
+    [
+        ("America/New_York", "2024-03-09"),
+        ("America/New_York", "2024-11-02"),
+        ("Australia/Lord_Howe", "2024-04-05"),
+        ("Australia/Lord_Howe", "2024-10-04"),
+    ],
+)
+def test_ticks_are_the_same_from_either_side_of_a_clock_change(expression, zone, day):
+    cron, ticks = Cron(expression, ZoneInfo(zone)), [at(f"{day}T00:00")]
+    while ticks[-1] < ticks[0] + 3 * 86_400 * SECOND:
+        ticks.append(cron.after(ticks[-1]))
+    for earlier, later in pairwise(ticks[1:]):
+        middle = (earlier + later) // 2
+        assert earlier < later
+        assert (cron.before(later), cron.before(middle), cron.after(middle)) == (earlier, earlier, later)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"start_date": datetime(2026, 1, 1), "timezone": "Asia/Kolkata"},
+        {"start_date": datetime(2026, 1, 1, tzinfo=timezone(timedelta(hours=5, minutes=30)))},
+        {"default_args": {"start_date": pendulum.datetime(2026, 1, 1, tz="Asia/Kolkata")}},
+    ],
+)
+def test_ways_to_give_a_time_zone(options):
+    assert first_intervals(job(" @Daily ", **options), 1) == [(at("2025-12-31T18:30"), at("2026-01-01T18:30"))]
+
+
+@pytest.mark.parametrize(
+    ("schedule", "message"),
+    [
+        ("@dayly", "Did you mean '@daily'"),
+        ("* * * *", "4 fields"),
+        ("*/5 * * * * *", "use a timedelta"),
+        ("61 * * * *", "not valid cron"),
+        ("0 0 31 2 *", "no date ever matches"),
+        ("5-5 * * * *", "Write '5'"),
+        ("*/90 * * * *", "step of 90"),
+        ("R * * * *", "random"),
+        ("s3://lake/raw", r"write Dataset\("),
+        (["s3://lake/raw"], r"Write Dataset\("),
+        (timedelta(0), "at least a millisecond"),
+        (5, "must be a cron string"),
+    ],
+)
+def test_bad_schedules_are_refused(schedule, message):
+    with pytest.raises(DagError, match=message):
+        DAG("job", schedule=schedule)
+
+
+def test_catch_up_goes_oldest_first_within_max_active_runs_and_stops_at_end_date(scheduler):
+    scheduler.define(job("@daily", start_date=datetime(2026, 2, 1), end_date=datetime(2026, 2, 3), max_active_runs=1))
+    assert dates(scheduler) == ["2026-02-01T00:00"]
+    scheduler.restart()
+    scheduler.end_all()
+    assert dates(scheduler) == ["2026-02-01T00:00", "2026-02-02T00:00", "2026-02-03T00:00"]
+    assert scheduler.timers == {}
+
+
+def test_a_year_of_minutes_is_produced_lazily(scheduler):
+    scheduler.define(job("* * * * *", start_date=datetime(2025, 3, 1), is_paused_upon_creation=False))
+    assert len(dates(scheduler)) == 16
+
+
+@pytest.mark.parametrize(("start_day", "runs"), [(19, 10), (18, 0)])
+def test_a_dag_that_owes_more_than_ten_runs_starts_paused(scheduler, start_day, runs):
+    scheduler.define(job("@daily", start_date=datetime(2026, 2, start_day)))
+    assert len(dates(scheduler)) == runs
+
+
+def test_the_paused_option_overrides_the_dag(make_scheduler):
+    scheduler = make_scheduler(start_paused=True)
+    scheduler.define(job("@once", is_paused_upon_creation=False))
+    assert dates(scheduler) == []
+
+
+def test_without_catch_up_only_the_latest_interval_runs(scheduler):
+    scheduler.define(job("@hourly", start_date=datetime(2020, 1, 1), catchup=False))
+    scheduler.pause("job")
+    scheduler.advance(5 * 3600)
+    scheduler.pause("job", False)
+    assert dates(scheduler) == ["2026-03-01T11:00", "2026-03-01T16:00"]
+
+
+@pytest.mark.parametrize(("schedule", "wait_s"), [("*/5 * * * *", 270), (timedelta(minutes=5), 300)])
+def test_with_no_start_date_the_first_run_is_at_the_next_tick(scheduler, schedule, wait_s):
+    scheduler.define(job(schedule))
+    scheduler.advance(wait_s - 1)
+    scheduler.restart()
+    assert dates(scheduler) == []
+    scheduler.advance(1)
+    assert dates(scheduler) == ["2026-03-01T12:00"]
+
+
+@pytest.mark.parametrize("schedule", ["@once", "@hourly"])
+def test_a_tick_is_not_repeated_after_a_restart_or_when_the_clock_goes_back(scheduler, schedule):
+    scheduler.define(job(schedule, start_date=datetime(2026, 3, 1, 11)))
+    scheduler.end_all()
+    scheduler.advance(-3600)
+    scheduler.restart()
+    scheduler.advance(3600)
+    assert dates(scheduler) == ["2026-03-01T11:00"]
+
+
+def test_a_manual_run_of_the_same_date_stands_for_the_tick(scheduler):
+    scheduler.define(job("@hourly"))
+    run = scheduler.trigger("job", logical_date=at("2026-03-01T12:00"))
+    assert run.interval == (at("2026-03-01T11:00"), at("2026-03-01T12:00"))
+    scheduler.end_all()
+    scheduler.advance(2 * 3600)
+    assert [run.run_id for run in scheduler.runs("job")] == [
+        "manual__2026-03-01T12:00:00+00:00",
+        "scheduled__2026-03-01T13:00:00+00:00",
+    ]
+
+
+def test_changing_the_schedule_moves_the_next_tick(scheduler):
+    scheduler.define(job("@daily"))
+    scheduler.define(job("* * * * *"))
+    scheduler.advance(30)
+    assert dates(scheduler) == ["2026-03-01T12:00"]
