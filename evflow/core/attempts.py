@@ -1,49 +1,62 @@
 """Attempts: launching them as slots allow, stopping them, and what their end means for the task."""
 
-from evflow.core import holds, tasks
-from evflow.core.effects import Kill, Launch, Notice, SetTimer
+from evflow.core import callbacks, holds, instances, limits, tasks
+from evflow.core.effects import Kill, Notice, SetTimer
 from evflow.core.inputs import AttemptBegan, AttemptEnded, DeadlinePassed, PushXCom
 from evflow.core.instants import SECOND
-from evflow.core.records import Attempt, Deletion, XCom
+from evflow.core.ready_queue import Gate
+from evflow.core.records import Attempt, Callback, Deletion, Launch, XCom
 from evflow.core.refusals import Conflict
-from evflow.core.state import LiveAttempt, LiveDag, LiveTask, State
-from evflow.core.states import Outcome, StopCause, TaskState
-
-MAX_CRASHES = 3  # after more than these, the task itself is the likely cause
+from evflow.core.state import LiveAttempt, LiveTask, State
+from evflow.core.states import MAX_CRASHES, Outcome, StopCause, TaskState
 
 
 def launch_ready(state: State) -> None:
-    def closed_gate(task: LiveTask) -> LiveDag | None:
-        return task.run.dag if holds.dag_task_hold(state, task.run.dag) else None
+    def is_current(task: LiveTask) -> bool:
+        return task.record.state is TaskState.SCHEDULED and state.is_live(task.run)
 
-    while not holds.slot_hold(state) and (task := state.ready.take(closed_gate)):
-        if task.record.state is TaskState.SCHEDULED:
-            _launch(state, task)
+    def closed_gate(item: LiveTask | Callback) -> Gate | None:
+        if isinstance(item, Callback):
+            closed = holds.callback_gate(state, item)
+        else:
+            closed = holds.task_gate(state, item) if is_current(item) else None
+        return closed.gate if closed else None
+
+    while not holds.slot_hold(state) and (item := state.ready.take(closed_gate)):
+        if isinstance(item, Callback):
+            callbacks.launch(state, item)
+        elif is_current(item):
+            _launch(state, item)
 
 
 def _launch(state: State, task: LiveTask) -> None:
-    instance, run = task.record, task.run
-    task_id, map_index = instance.task_id, instance.map_index
-    tasks.move(state, task, TaskState.RUNNING)
+    instance, run, spec = task.record, task.run, task.spec
+    instances.move(state, task, TaskState.RUNNING)
     if instance.try_number:
-        state.save(Deletion(XCom, {"run": instance.run, "task_id": task_id, "map_index": map_index}))
+        state.save(Deletion(XCom, {"run": instance.run, "task_id": spec.task_id, "map_index": instance.map_index}))
     instance.try_number += 1
     instance.started_at, instance.ended_at, instance.pid = state.now, None, None
 
-    attempt_id, try_number = state.next_id(Attempt), instance.try_number
-    record = Attempt(attempt_id, instance.run, run.dag.dag_id, task_id, map_index, try_number, state.now)
+    attempt_id, which = state.next_id(Attempt), (instance.task_id, instance.map_index, instance.try_number)
+    record = Attempt(attempt_id, instance.run, run.dag.dag_id, *which, state.now, spec.pool, spec.pool_slots)
     state.save(record)
-    add(state, record, run.dag, task)
+    add(state, record, task)
+    map_length = len(run.tasks[spec.task_id]) if spec.expansion else None
+    retries_left = spec.retries - instance.retries_used
     state.emit(
-        Launch(attempt_id, run.dag.spec.file, run.record, run.events, task_id, map_index, try_number, task.spec.timeout)
+        Launch(attempt_id, run.dag.spec.file, run.record, run.events, *which, spec.timeout, map_length, retries_left)
     )
 
 
-def add(state: State, record: Attempt, dag: LiveDag, task: LiveTask | None) -> None:
-    attempt = state.attempts[record.id] = LiveAttempt(record, dag, task)
-    dag.attempts += 1
+def add(state: State, record: Attempt, task: LiveTask | None) -> None:
+    attempt = state.attempts[record.id] = LiveAttempt(record, None)
+    limits.claim(state, limits.attempt_claims(record))
     if task:
-        task.attempt = attempt
+        link(attempt, task)
+
+
+def link(attempt: LiveAttempt, task: LiveTask) -> None:
+    attempt.task, task.attempt = task, attempt
 
 
 def attempt_began(state: State, report: AttemptBegan) -> None:
@@ -66,13 +79,15 @@ def deadline_passed(state: State, timer: DeadlinePassed) -> None:
 def stop(state: State, attempt: LiveAttempt, cause: StopCause) -> None:
     """The attempt keeps its slot, and its task waits, until its processes are reported gone."""
     if attempt.record.stop_cause is None:
-        state.emit(Kill(attempt.record.id))
-    if attempt.record.stop_cause is None or cause is StopCause.CANCEL:
         attempt.record.stop_cause = cause
         state.save(attempt.record)
-    if cause is StopCause.CANCEL and attempt.task:
-        attempt.task.attempt = None
-        attempt.task = None
+        state.emit(Kill(attempt.record.id))
+
+
+def supersede(state: State, attempt: LiveAttempt, reason: str) -> None:
+    stop(state, attempt, StopCause.SUPERSEDED)
+    attempt.record.stop_cause, attempt.record.reason, attempt.task = StopCause.SUPERSEDED, reason, None
+    state.save(attempt.record)
 
 
 def push_xcom(state: State, push: PushXCom) -> None:
@@ -94,13 +109,13 @@ def attempt_ended(state: State, report: AttemptEnded) -> None:
     record.outcome, record.reason = _verdict(attempt, report)
     record.ended_at = state.now
     state.save(record)
-    attempt.dag.attempts -= 1
-    state.ready.open(attempt.dag)
+    limits.release(state, limits.attempt_claims(record))
     if record.deadline is not None:
         state.emit(SetTimer(DeadlinePassed(record.id), None))
     if task:
         task.attempt, task.record.pid = None, report.pid or task.record.pid
         _apply(state, task, record, report)
+        callbacks.owe_for_task(state, task.run, task.record, record)
 
 
 def _verdict(attempt: LiveAttempt, report: AttemptEnded) -> tuple[Outcome, str | None]:
@@ -109,7 +124,7 @@ def _verdict(attempt: LiveAttempt, report: AttemptEnded) -> tuple[Outcome, str |
     if report.outcome is Outcome.UNSTARTED:
         return report.outcome, report.reason
     if task is None:
-        return Outcome.FAILED, "its run was cancelled"
+        return Outcome.INTERRUPTED, attempt.record.reason
     if cause is StopCause.TIMEOUT:
         return Outcome.FAILED, f"it timed out after its execution_timeout of {(task.spec.timeout or 0) / SECOND:g} s"
     if cause is StopCause.SHUTDOWN and report.outcome in (Outcome.FAILED, Outcome.INTERRUPTED):
@@ -123,12 +138,12 @@ def _apply(state: State, task: LiveTask, attempt: Attempt, report: AttemptEnded)
         case Outcome.SUCCESS:
             for key, value in report.xcoms.items():
                 _save_xcom(state, task, key, value)
-            tasks.succeed(state, task, report.outlets)
+            tasks.succeed(state, task, report)
         case Outcome.SKIPPED:
-            tasks.finish(state, task, TaskState.SKIPPED, reason)
+            instances.finish(state, task, TaskState.SKIPPED, reason)
         case Outcome.REMOVED:
             instance.try_number -= 1
-            tasks.finish(state, task, TaskState.REMOVED, reason)
+            instances.finish(state, task, TaskState.REMOVED, reason)
         case Outcome.UNSTARTED:
             instance.try_number -= 1
             instance.started_at = None
@@ -156,7 +171,7 @@ def _recover(state: State, task: LiveTask, attempt: Attempt) -> None:
 
 def _fail(state: State, task: LiveTask, reason: str | None) -> None:
     _announce(state, task, f"failed: {reason}")
-    tasks.finish(state, task, TaskState.FAILED, reason)
+    instances.finish(state, task, TaskState.FAILED, reason)
 
 
 def _announce(state: State, task: LiveTask, what: str) -> None:

@@ -2,15 +2,16 @@
 
 import hashlib
 import json
-from collections.abc import Container
+from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
 from evflow.core.history import EventDetail, PostWithKey
-from evflow.core.inputs import PostEvent
-from evflow.core.records import Deletion, Delivery, Event, IdempotencyKey, SeenFile
+from evflow.core.inputs import DropPending, PostEvent
+from evflow.core.records import Dataset, Deletion, Delivery, Event, IdempotencyKey, SeenFile
 from evflow.core.refusals import KeyReused, UnknownDataset
-from evflow.core.state import LiveDag, LiveDataset, State
+from evflow.core.specs import DatasetSpec
+from evflow.core.state import LiveDag, LiveDataset, Pending, State
 from evflow.core.states import DeliveryState, EventSource
 
 
@@ -31,20 +32,37 @@ def post_event(state: State, post: PostEvent) -> Posted:
         return Posted(earlier.detail, duplicate=True)
 
     dataset = state.datasets.get(post.uri)
-    if dataset is None or not dataset.mentioned_by:
+    if dataset is None or not dataset.is_known:
         raise UnknownDataset(post.uri)
     event = add_event(
         state, dataset, EventSource.API, extra=post.extra, partition=post.partition, fingerprint=post.fingerprint
     )
     if key is not None:
         state.save(IdempotencyKey(key, _hash(post), event.id, state.now))
-    deliveries = [deliver(state, event, dag) for dag in dataset.consumers.values()]
+    deliveries = [deliver(state, event, dag) for dag in consumers_of(state, dataset)]
     return Posted(EventDetail(event, deliveries, state.step.new_runs), duplicate=False)
 
 
 def _hash(post: PostEvent) -> str:
     body = json.dumps([post.uri, post.extra, post.partition, post.fingerprint], sort_keys=True)
     return hashlib.sha256(body.encode()).hexdigest()
+
+
+def declare(state: State, declared: DatasetSpec) -> LiveDataset:
+    dataset = state.datasets.get(declared.uri)
+    if dataset is None:
+        record = Dataset(state.next_id(Dataset), declared.uri, declared.extra, state.now, state.now)
+        dataset = state.datasets[declared.uri] = LiveDataset(record)
+        state.save(record)
+    elif declared.extra and declared.extra != dataset.record.extra:
+        dataset.record.extra, dataset.record.updated_at = declared.extra, state.now
+        state.save(dataset.record)
+    return dataset
+
+
+def consumers_of(state: State, dataset: LiveDataset) -> list[LiveDag]:
+    through_aliases = (dag for alias in dataset.record.aliases for dag in state.datasets[alias].consumers.values())
+    return list(dict.fromkeys([*dataset.consumers.values(), *through_aliases]))
 
 
 def add_event(state: State, dataset: LiveDataset, source: EventSource, **fields: Any) -> Event:
@@ -59,35 +77,51 @@ def deliver(state: State, event: Event, dag: LiveDag, *, filtered_because: str |
     if filtered_because:
         delivery.state, delivery.reason = DeliveryState.FILTERED, filtered_because
     else:
-        hold(dag, delivery, event)
+        hold(state, dag, delivery, event)
         state.review(dag)
     return delivery
 
 
-def hold(dag: LiveDag, delivery: Delivery, event: Event) -> None:
-    dag.pending.append((delivery, event))
-    dag.pending_by_uri[event.dataset_uri] += 1
+def hold(state: State, dag: LiveDag, delivery: Delivery, event: Event) -> bool:
+    """False if the event counts for none of the DAG's inputs."""
+    names = [event.dataset_uri, *state.datasets[event.dataset_uri].record.aliases]
+    if inputs := [name for name in names if dag.dag_id in state.datasets[name].consumers]:
+        dag.pending.append(Pending(delivery, event, inputs))
+        dag.pending_by_uri.update(inputs)
+    return bool(inputs)
 
 
-def take_pending(dag: LiveDag, at_most: int | None = None) -> list[tuple[Delivery, Event]]:
+def take_pending(dag: LiveDag, at_most: int | None = None) -> list[Pending]:
     """Remove the oldest pending deliveries. The caller must settle each one."""
     count = len(dag.pending) if at_most is None else min(at_most, len(dag.pending))
     taken = [dag.pending.popleft() for _ in range(count)]
-    for _, event in taken:
-        dag.pending_by_uri[event.dataset_uri] -= 1
-        if not dag.pending_by_uri[event.dataset_uri]:
-            del dag.pending_by_uri[event.dataset_uri]
+    dag.pending_by_uri -= Counter(name for pending in taken for name in pending.inputs)
     return taken
 
 
-def drop_pending(state: State, dag: LiveDag, uris: Container[str], reason: str) -> None:
-    for delivery, event in take_pending(dag):
-        if event.dataset_uri not in uris:
-            hold(dag, delivery, event)
+def drop_pending(state: State, request: DropPending) -> int:
+    dag = state.active_dag(request.dag_id)
+    before = len(dag.pending)
+    for delivery, event, _ in take_pending(dag):
+        if request.uri in (None, event.dataset_uri) and (request.before is None or event.timestamp < request.before):
+            _drop(state, delivery, "it was dropped on request")
+        else:
+            hold(state, dag, delivery, event)
+    return before - len(dag.pending)
+
+
+def drop_unwanted(state: State, dag: LiveDag, reason: str) -> None:
+    """After the DAG's inputs have changed."""
+    for delivery, event, _ in take_pending(dag):
+        if hold(state, dag, delivery, event):
             continue
-        delivery.state, delivery.reason = DeliveryState.DROPPED, reason
-        state.save(delivery)
+        _drop(state, delivery, reason)
         if event.source_file is not None and event.fingerprint is not None:
             # The DAG never got this version, so a later glob that matches the file must still hand it over.
             where = {"path": event.source_file, "dag_id": dag.dag_id, "fingerprint": event.fingerprint}
             state.save(Deletion(SeenFile, dict(where)))
+
+
+def _drop(state: State, delivery: Delivery, reason: str) -> None:
+    delivery.state, delivery.reason = DeliveryState.DROPPED, reason
+    state.save(delivery)

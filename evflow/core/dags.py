@@ -1,12 +1,12 @@
 """DAGs coming, changing and going, with their subscriptions; and pausing them."""
 
-from evflow.core import bus, files, ticks
+from evflow.core import bus, files, runs, ticks
 from evflow.core.conditions import uris_in
 from evflow.core.effects import Notice
 from evflow.core.inputs import DagsChanged, SetPaused
-from evflow.core.records import Dag, Dataset, Definition, Deletion, ImportFailure
+from evflow.core.records import Dag, Definition, Deletion, ImportFailure
 from evflow.core.specs import DagSpec, DatasetSpec
-from evflow.core.state import LiveDag, LiveDataset, State
+from evflow.core.state import LiveDag, State
 
 MAX_UNASKED_CATCH_UP = 10
 
@@ -24,7 +24,9 @@ def set_paused(state: State, request: SetPaused) -> None:
     dag = state.active_dag(request.dag_id)
     if request.paused != bool(dag.record.pause_reason):
         dag.record.pause_reason = "on request" if request.paused else None
+        dag.record.failures_in_a_row = 0
         state.save(dag.record)
+        ticks.ask_worker(state, dag)
         state.review(dag)
 
 
@@ -50,6 +52,9 @@ def _define(state: State, spec: DagSpec) -> None:
         dag.definition = Definition(spec.dag_id, spec, state.now)
         _adopt(state, dag, before)
     dag.loaded = True
+    ticks.ask_worker(state, dag)
+    for run in dag.running.values():
+        runs.set_deadline(state, run)
     state.review(dag)
 
 
@@ -61,7 +66,7 @@ def _adopt(state: State, dag: LiveDag, before: DagSpec | None) -> None:
     for change in (spec.graph, record, dag.definition):
         state.save(change)
     for declared in spec.datasets.values():
-        _declare(state, declared)
+        bus.declare(state, declared)
     _resubscribe(state, dag, before, spec)
     ticks.adopt_timetable(state, dag)
 
@@ -71,6 +76,8 @@ def _reason_to_start_paused(state: State, dag: LiveDag) -> str | None:
         return "the server was started with --paused"
     if dag.spec.paused_upon_creation is not None:
         return "it has is_paused_upon_creation" if dag.spec.paused_upon_creation else None
+    if dag.spec.is_airflow:
+        return "Airflow DAGs start paused"
     if ticks.owes_more_than(state, dag, MAX_UNASKED_CATCH_UP):
         return f"it owed more than {MAX_UNASKED_CATCH_UP} catch-up runs when it was found"
     return None
@@ -82,17 +89,6 @@ def _remove(state: State, dag: LiveDag) -> None:
         state.save(dag.record)
         _resubscribe(state, dag, dag.spec, None)
         state.emit(Notice(f"{dag.dag_id}: removed, as no file defines it any more"))
-
-
-def _declare(state: State, declared: DatasetSpec) -> None:
-    dataset = state.datasets.get(declared.uri)
-    if dataset is None:
-        record = Dataset(state.next_id(Dataset), declared.uri, declared.extra, state.now, state.now)
-        state.datasets[declared.uri] = LiveDataset(record)
-        state.save(record)
-    elif declared.extra and declared.extra != dataset.record.extra:
-        dataset.record.extra, dataset.record.updated_at = declared.extra, state.now
-        state.save(dataset.record)
 
 
 def inputs_of(spec: DagSpec | None) -> dict[str, DatasetSpec]:
@@ -119,7 +115,7 @@ def _resubscribe(state: State, dag: LiveDag, before: DagSpec | None, after: DagS
     if old.keys() == new.keys():
         return
     reason = "the DAG no longer subscribes to this dataset" if after else "the DAG was removed"
-    bus.drop_pending(state, dag, old.keys() - new.keys(), reason)
+    bus.drop_unwanted(state, dag, reason)
     dag.record.baselines = {uri: since for uri, since in dag.record.baselines.items() if uri in new}
     for uri, declared in (old | new).items():
         if declared.files:

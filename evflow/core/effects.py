@@ -3,23 +3,9 @@
 from dataclasses import dataclass
 
 from evflow.core.inputs import Input
-from evflow.core.instants import Duration, Instant
-from evflow.core.records import Event, Run
+from evflow.core.instants import Instant, Interval
+from evflow.core.records import Launch, Resource
 from evflow.core.specs import FileFeed
-
-
-@dataclass(frozen=True)
-class Launch:
-    """Run one attempt. This is all that a worker is told."""
-
-    attempt_id: int
-    file: str
-    run: Run
-    events: list[Event]
-    task_id: str
-    map_index: int
-    try_number: int
-    timeout: Duration | None
 
 
 @dataclass(frozen=True)
@@ -53,4 +39,19 @@ class Notice:
     is_warning: bool = False
 
 
-Effect = Launch | Kill | SetTimer | WatchFiles | Notice
+@dataclass(frozen=True)
+class FindTick:
+    """Have a worker ask the DAG's own timetable for the tick after `last`, and submit TickFound."""
+
+    dag_id: str
+    file: str
+    last: Interval | None
+
+
+@dataclass(frozen=True)
+class ResourceChanged:
+    kind: type[Resource]
+    key: str
+
+
+Effect = Launch | Kill | SetTimer | WatchFiles | FindTick | ResourceChanged | Notice

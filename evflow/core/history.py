@@ -10,7 +10,8 @@ from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 from evflow.core.instants import Instant
-from evflow.core.records import Change, Deletion, Delivery, Event, IdempotencyKey, Run, SeenFile
+from evflow.core.records import Change, Deletion, Delivery, Event, IdempotencyKey, Resource, Run, SeenFile, TaskInstance
+from evflow.core.specs import Graph
 
 Answer = TypeVar("Answer")
 
@@ -58,6 +59,37 @@ class RunWithDate(Question[Run | None]):
 
 
 @dataclass(frozen=True)
+class RunBefore(Question[Run | None]):
+    """Never outdated: a run that is slipped in while this is being read might as well have come a moment later."""
+
+    dag_id: str
+    logical_date: Instant
+    is_scheduled: bool
+
+
+@dataclass
+class RunContents:
+    run: Run
+    graph: Graph
+    instances: list[TaskInstance]
+    events: list[Event]
+
+
+@dataclass(frozen=True)
+class WholeRun(Question[RunContents | None]):
+    """For a finished run, whose tasks change only along with its own record."""
+
+    dag_id: str
+    run_id: str
+
+
+@dataclass(frozen=True)
+class ResourceWithKey(Question[Resource | None]):
+    kind: type[Resource]
+    key: str
+
+
+@dataclass(frozen=True)
 class FingerprintsSeen(Question[dict[str, str]]):
     """Which version of a file each DAG was last handed, by DAG id."""
 
@@ -73,7 +105,12 @@ def outdated(changes: Iterable[Change]) -> Iterator[Question[Any]]:
             case Run():
                 yield RunWithId(change.dag_id, change.run_id)
                 yield RunWithDate(change.dag_id, change.logical_date)
+                yield WholeRun(change.dag_id, change.run_id)
             case SeenFile():
                 yield FingerprintsSeen(change.path)
             case Deletion() if change.kind is SeenFile:
                 yield FingerprintsSeen(str(change.where["path"]))
+            case Deletion() if issubclass(change.kind, Resource):
+                yield ResourceWithKey(change.kind, str(change.where["key"]))
+            case _ if isinstance(change, Resource):
+                yield ResourceWithKey(type(change), change.key)

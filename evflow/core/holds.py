@@ -1,17 +1,25 @@
 """What keeps work from starting, in words. The core decides by these functions, so reason and decision agree."""
 
+from typing import NamedTuple
+
+from evflow.core import limits, readiness
 from evflow.core.conditions import in_words, unmet
 from evflow.core.instants import iso
+from evflow.core.ready_queue import Gate
+from evflow.core.records import Callback
 from evflow.core.state import LiveDag, LiveRun, LiveTask, State
-from evflow.core.states import RunState, TaskState
+from evflow.core.states import RunState, RunType, TaskState
 
 
-def dag_hold(state: State, dag: LiveDag) -> str | None:
-    """Why the DAG starts neither runs nor tasks."""
+class Closed(NamedTuple):
+    gate: Gate
+    reason: str
+
+
+def code_hold(state: State, dag: LiveDag) -> str | None:
+    """Why none of the DAG's code can run."""
     if not dag.record.is_active:
         return "no file defines the DAG any more"
-    if dag.record.pause_reason:
-        return f"the DAG is paused ({dag.record.pause_reason}); go ahead with: evflow dags unpause {dag.dag_id}"
     if dag.spec.file in state.import_failures:
         return f"{dag.spec.file} fails to import"
     if not dag.loaded:
@@ -19,8 +27,15 @@ def dag_hold(state: State, dag: LiveDag) -> str | None:
     return "the server is stopping" if state.stopping else None
 
 
-def new_run_hold(state: State, dag: LiveDag) -> str | None:
-    if hold := dag_hold(state, dag):
+def dag_hold(state: State, dag: LiveDag, run: LiveRun | None = None) -> str | None:
+    """Why the DAG starts neither runs nor tasks. A backfill goes ahead in a paused DAG."""
+    if dag.record.pause_reason and dag.record.is_active and not (run and run.record.run_type is RunType.BACKFILL):
+        return f"the DAG is paused ({dag.record.pause_reason}); go ahead with: evflow dags unpause {dag.dag_id}"
+    return code_hold(state, dag)
+
+
+def new_run_hold(state: State, dag: LiveDag, run: LiveRun | None = None) -> str | None:
+    if hold := dag_hold(state, dag, run):
         return hold
     if len(dag.running) >= dag.spec.max_active_runs:
         return f"the DAG is at max_active_runs={dag.spec.max_active_runs}"
@@ -30,7 +45,7 @@ def new_run_hold(state: State, dag: LiveDag) -> str | None:
 def queued_run_hold(state: State, run: LiveRun) -> str | None:
     if run.record.logical_date > max(state.now, run.dag.record.latest_date):
         return f"its logical date, {iso(run.record.logical_date)}, has not come yet"
-    return new_run_hold(state, run.dag)
+    return new_run_hold(state, run.dag, run)
 
 
 def delivery_hold(state: State, dag: LiveDag) -> str | None:
@@ -42,29 +57,64 @@ def delivery_hold(state: State, dag: LiveDag) -> str | None:
     return f"waiting for an event on {in_words(missing)}" if missing else None
 
 
-def dag_task_hold(state: State, dag: LiveDag) -> str | None:
-    if hold := dag_hold(state, dag):
-        return hold
-    if dag.attempts >= dag.spec.max_active_tasks:
-        return f"the DAG is at max_active_tasks={dag.spec.max_active_tasks}"
-    return None
-
-
 def slot_hold(state: State) -> str | None:
-    if len(state.attempts) >= state.options.parallelism:
+    if state.in_use[limits.SLOTS] >= state.options.parallelism:
         return f"every worker slot is taken (parallelism={state.options.parallelism})"
     return None
+
+
+def task_gate(state: State, task: LiveTask) -> Closed | None:
+    """The first limit that holds back a scheduled task."""
+    run, dag, spec, index = task.run, task.run.dag, task.spec, task.record.map_index
+    if hold := dag_hold(state, dag, run):
+        # Backfills queue apart, since they pass a pause.
+        return Closed(Gate(limits.of_hold(dag.dag_id), 1 + (run.record.run_type is RunType.BACKFILL)), hold)
+    for limit, most, reason in [
+        (
+            limits.of_instance(run.record.id, spec.task_id, index),
+            1,
+            "its last try or that try's callback is still ending",
+        ),
+        (limits.of_dag(dag.dag_id), dag.spec.max_active_tasks, "the DAG is at max_active_tasks={}"),
+        (limits.of_task(dag.dag_id, spec.task_id), spec.max_active_per_dag, "it is at max_active_tis_per_dag={}"),
+        (
+            limits.of_task_in_run(run.record.id, spec.task_id),
+            spec.max_active_per_run,
+            "it is at max_active_tis_per_dagrun={}",
+        ),
+    ]:
+        if most is not None and state.in_use[limit] >= most:
+            return Closed(Gate(limit), reason.format(most))
+    gate, pool = Gate(limits.of_pool(spec.pool), spec.pool_slots), state.pools.get(spec.pool)
+    if pool is None:
+        return Closed(gate, f"there is no pool {spec.pool!r}; make it with: evflow pools set {spec.pool} SLOTS")
+    if 0 <= pool.slots < (used := state.in_use[gate.limit]) + spec.pool_slots:
+        return Closed(
+            gate, f"the pool {pool.key!r} has {used} of {pool.slots} slots in use, and it needs {gate.amount}"
+        )
+    return None
+
+
+def callback_gate(state: State, callback: Callback) -> Closed | None:
+    launch = callback.launch
+    if hold := code_hold(state, state.dags[launch.run.dag_id]):
+        return Closed(Gate(limits.of_hold(launch.run.dag_id), 0), hold)
+    instance = limits.of_instance(launch.run.id, launch.task_id, launch.map_index)
+    return Closed(Gate(instance), "the task is still ending") if state.in_use[instance] else None
 
 
 def task_hold(state: State, task: LiveTask) -> str | None:
     record = task.record
     if record.state is TaskState.SCHEDULED:
-        return dag_task_hold(state, task.run.dag) or slot_hold(state)
+        closed = task_gate(state, task)
+        return closed.reason if closed else slot_hold(state)
     if record.state is TaskState.UP_FOR_RETRY and record.retry_at:
         return f"{record.reason}; it is tried again at {iso(record.retry_at)}"
     if record.state is not TaskState.NONE:
         return None
     if task.run.record.state is RunState.QUEUED:
         return "its run has not started"
-    left = len(task.spec.upstream) - task.run.ended_upstream[record.task_id].total()
-    return f"waiting for {left} of {len(task.spec.upstream)} upstream tasks (trigger rule {task.spec.trigger_rule})"
+    _, reason = readiness.verdict(task)
+    if reason is None and task.spec.expansion and task.spec.expansion.scope not in task.run.expanded:
+        return "waiting for the values that it is mapped over"
+    return reason or task.run.past_holds.get(record.task_id)

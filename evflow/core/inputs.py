@@ -4,8 +4,9 @@ from dataclasses import dataclass, field
 
 from evflow.core.instants import Instant, Interval
 from evflow.core.plain import Json
+from evflow.core.records import Resource
 from evflow.core.specs import DagSpec
-from evflow.core.states import Outcome
+from evflow.core.states import Outcome, RunState, TaskState
 
 
 class Input:
@@ -63,9 +64,80 @@ class TriggerRun(Input):
 
 
 @dataclass(frozen=True)
-class CancelRun(Input):
+class BackfillRun(Input):
+    """Make the run for a past tick, unless one has its date. Either way that run is the reply."""
+
+    dag_id: str
+    interval: Interval
+    conf: dict[str, Json] = field(default_factory=dict)
+    triggers_consumers: bool = True
+
+
+Instances = list[tuple[str, int]]  # task ids with map indexes
+
+
+@dataclass(frozen=True)
+class ClearTasks(Input):
+    """Have the tasks run again, under the DAG's current graph. None stands for all."""
+
     dag_id: str
     run_id: str
+    instances: Instances | None = None
+    reopens_run: bool = True
+
+
+@dataclass(frozen=True)
+class MarkTasks(Input):
+    """Set the tasks' state, and clear those downstream that had failed. It publishes no events."""
+
+    dag_id: str
+    run_id: str
+    instances: Instances
+    state: TaskState
+
+
+@dataclass(frozen=True)
+class MarkRun(Input):
+    """FAILED cancels a run, SUCCESS marks all its tasks too, and QUEUED has it look for work again."""
+
+    dag_id: str
+    run_id: str
+    state: RunState
+
+
+@dataclass(frozen=True)
+class DeleteRun(Input):
+    dag_id: str
+    run_id: str
+
+
+@dataclass(frozen=True)
+class SetNote(Input):
+    dag_id: str
+    run_id: str
+    note: str | None
+    instance: tuple[str, int] | None = None  # None for the run's own
+
+
+@dataclass(frozen=True)
+class DropPending(Input):
+    """The reply is how many deliveries were dropped."""
+
+    dag_id: str
+    uri: str | None = None
+    before: Instant | None = None
+
+
+@dataclass(frozen=True)
+class PutResource(Input):
+    resource: Resource
+    exists: bool | None = None  # what must be true of its key beforehand
+
+
+@dataclass(frozen=True)
+class DeleteResource(Input):
+    kind: type[Resource]
+    key: str
 
 
 @dataclass(frozen=True)
@@ -82,6 +154,15 @@ class OutletEvent:
     extra: dict[str, Json] = field(default_factory=dict)
     partition: str | None = None
     fingerprint: str | None = None
+
+
+@dataclass(frozen=True)
+class AliasEvent:
+    """An event on a dataset that the task named only as it ran."""
+
+    aliases: list[str]
+    uri: str
+    extra: dict[str, Json] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -108,6 +189,24 @@ class AttemptEnded(Input):
     xcoms: dict[str, str] = field(default_factory=dict)  # what the task returned
     outlets: dict[str, OutletEvent] = field(default_factory=dict)  # by URI
     pid: int | None = None
+    alias_events: list[AliasEvent] = field(default_factory=list)
+    length: int | None = None  # these two as in TaskInstance
+    skips: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class CallbackEnded(Input):
+    callback_id: int
+    outcome: Outcome
+    reason: str | None = None
+
+
+@dataclass(frozen=True)
+class TickFound(Input):
+    dag_id: str
+    last: Interval | None  # as asked
+    interval: Interval | None
+    due: Instant = 0
 
 
 # Files
@@ -160,6 +259,18 @@ class RetryDue(Input):
     run: int
     task_id: str
     map_index: int
+
+
+@dataclass(frozen=True)
+class PastDue(Input):
+    """Look at the run before this one."""
+
+    run: int
+
+
+@dataclass(frozen=True)
+class RunDeadlinePassed(Input):
+    run: int
 
 
 @dataclass(frozen=True)

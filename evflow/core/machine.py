@@ -7,7 +7,22 @@ DAGs start runs, tasks are judged, runs end, which frees DAGs to start more. Las
 from collections.abc import Callable
 from typing import Any
 
-from evflow.core import attempts, bus, dags, files, inputs, restore, runs, tasks, ticks
+from evflow.core import (
+    attempts,
+    bus,
+    callbacks,
+    dags,
+    edits,
+    files,
+    inputs,
+    limits,
+    past,
+    resources,
+    restore,
+    runs,
+    tasks,
+    ticks,
+)
 from evflow.core.effects import SetTimer
 from evflow.core.history import Facts
 from evflow.core.instants import Instant
@@ -22,7 +37,19 @@ _HANDLERS: dict[type[inputs.Input], Callable[[State, Any], Any]] = {
     inputs.SetPaused: dags.set_paused,
     inputs.PostEvent: bus.post_event,
     inputs.TriggerRun: runs.trigger_run,
-    inputs.CancelRun: runs.cancel_run,
+    inputs.BackfillRun: runs.backfill_run,
+    inputs.ClearTasks: edits.clear_tasks,
+    inputs.MarkTasks: edits.mark_tasks,
+    inputs.MarkRun: edits.mark_run,
+    inputs.SetNote: edits.set_note,
+    inputs.DeleteRun: edits.delete_run,
+    inputs.DropPending: bus.drop_pending,
+    inputs.PutResource: resources.put_resource,
+    inputs.DeleteResource: resources.delete_resource,
+    inputs.CallbackEnded: callbacks.callback_ended,
+    inputs.TickFound: ticks.tick_found,
+    inputs.PastDue: past.past_due,
+    inputs.RunDeadlinePassed: edits.run_deadline_passed,
     inputs.AttemptBegan: attempts.attempt_began,
     inputs.PushXCom: attempts.push_xcom,
     inputs.AttemptEnded: attempts.attempt_ended,
@@ -54,12 +81,13 @@ def _settle(state: State) -> None:
     has_started_runs: set[str] = set()
     while state.tasks_to_judge or state.runs_to_end or state.dags_to_review:
         while state.tasks_to_judge:
-            tasks.judge(state, state.tasks_to_judge.popleft())
+            tasks.judge(state, *state.tasks_to_judge.popleft())
         while state.runs_to_end:
-            runs.end(state, state.runs_to_end.popleft())
+            runs.end_if_finished(state, state.runs_to_end.popleft())
         reviewed, state.dags_to_review = state.dags_to_review, {}
         for dag_id, dag in reviewed.items():
-            state.ready.open(dag)
+            state.ready.open(limits.of_hold(dag_id))
+            state.ready.open(limits.of_dag(dag_id))
             if dag_id in has_started_runs and (dag.pending or dag.queued):
                 # Runs of empty tasks end at once, so a backlog or a loop of them would make one step endless.
                 state.emit(SetTimer(inputs.ReviewDue(dag_id), state.now))

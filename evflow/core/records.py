@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass, field
 
-from evflow.core.instants import Instant, Interval
+from evflow.core.instants import Duration, Instant, Interval
 from evflow.core.plain import Json
-from evflow.core.specs import DagSpec, Graph
+from evflow.core.specs import DEFAULT_POOL, DagSpec, Graph
 from evflow.core.states import DeliveryState, EventSource, Outcome, RunState, RunType, StopCause, TaskState
 
 NOT_MAPPED = -1
@@ -32,6 +32,7 @@ class Dag:
     dates_ahead: list[Instant] = field(default_factory=list)
     # For Files(existing=False), by URI: files older than this are still to be recorded as seen.
     baselines: dict[str, Instant] = field(default_factory=dict)
+    failures_in_a_row: int = 0
 
 
 @dataclass
@@ -49,6 +50,7 @@ class Dataset:
     extra: dict[str, Json]
     created_at: Instant
     updated_at: Instant
+    aliases: list[str] = field(default_factory=list)  # those that tasks have published it under
 
 
 @dataclass
@@ -106,6 +108,7 @@ class Run:
     reason: str | None = None
     started_at: Instant | None = None
     ended_at: Instant | None = None
+    triggers_consumers: bool = True
 
 
 @dataclass
@@ -130,6 +133,9 @@ class TaskInstance:
     started_at: Instant | None = None
     ended_at: Instant | None = None
     pid: int | None = None
+    length: int | None = None  # how many items its result gives a task that is mapped over it
+    skips: list[str] = field(default_factory=list)  # the tasks that it chose not to follow
+    note: str | None = None
 
 
 @dataclass
@@ -141,6 +147,8 @@ class Attempt:
     map_index: int
     try_number: int
     started_at: Instant
+    pool: str = DEFAULT_POOL
+    pool_slots: int = 1
     deadline: Instant | None = None
     stop_cause: StopCause | None = None
     outcome: Outcome | None = None
@@ -168,6 +176,65 @@ class SeenFile:
     fingerprint: str
 
 
+@dataclass(frozen=True)
+class Launch:
+    """Run one attempt, or one callback. This is all that a worker is told."""
+
+    attempt_id: int  # for a task's callback, the attempt that it follows; 0 for a DAG's
+    file: str
+    run: Run
+    events: list[Event]
+    task_id: str  # empty for a DAG's callback
+    map_index: int
+    try_number: int
+    timeout: Duration | None = None
+    map_length: int | None = None
+    retries_left: int = 0
+    callback_id: int | None = None
+    callback: str | None = None
+    reason: str | None = None  # why the task or the run ended as it did
+
+
+@dataclass
+class Callback:
+    """One that is owed. It is stored with the end that it follows, and deleted once it has run."""
+
+    id: int
+    launch: Launch
+    is_running: bool = False
+    crashes: int = 0
+
+
+@dataclass
+class Pool:
+    key: str
+    slots: int  # -1 for no limit
+    description: str | None = None
+    include_deferred: bool = False
+
+
+@dataclass
+class Variable:
+    key: str
+    value: str
+    description: str | None = None
+
+
+@dataclass
+class Connection:
+    key: str
+    conn_type: str
+    host: str | None = None
+    login: str | None = None
+    password: str | None = None
+    schema: str | None = None
+    port: int | None = None
+    extra: str | None = None
+    description: str | None = None
+
+
+Resource = Pool | Variable | Connection  # what users store by name
+
 Record = (
     Definition
     | Graph
@@ -183,6 +250,8 @@ Record = (
     | Attempt
     | XCom
     | SeenFile
+    | Callback
+    | Resource
 )
 
 
@@ -212,4 +281,6 @@ class Snapshot:
     run_events: list[RunEvent] = field(default_factory=list)  # in order
     events: list[Event] = field(default_factory=list)  # those of the deliveries and the runs
     attempts: list[Attempt] = field(default_factory=list)  # not ended
+    callbacks: list[Callback] = field(default_factory=list)
+    pools: list[Pool] = field(default_factory=list)
     last_ids: dict[type[Record], int] = field(default_factory=dict)

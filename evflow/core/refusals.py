@@ -38,3 +38,8 @@ class UnknownDataset(NotFound):
 class UnknownRun(NotFound):
     def __init__(self, dag_id: str, run_id: str) -> None:
         super().__init__(f"The DAG {dag_id!r} has no run {run_id!r}.")
+
+
+class UnknownResource(NotFound):
+    def __init__(self, kind: type, key: str) -> None:
+        super().__init__(f"There is no {kind.__name__.lower()} {key!r}.")

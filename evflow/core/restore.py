@@ -2,13 +2,14 @@
 
 from collections import Counter
 
-from evflow.core import attempts, bus, dags, files, runs, tasks, ticks
+from evflow.core import attempts, bus, callbacks, dags, files, instances, runs, ticks
 from evflow.core.effects import Kill, SetTimer
-from evflow.core.inputs import AttemptEnded, CoreRebuilt, DeadlinePassed, ServerStarted, StopServer
+from evflow.core.history import RunContents
+from evflow.core.inputs import AttemptEnded, CallbackEnded, CoreRebuilt, DeadlinePassed, ServerStarted, StopServer
 from evflow.core.instants import Instant
-from evflow.core.records import Snapshot
+from evflow.core.records import Event, Snapshot
 from evflow.core.specs import FileFeed
-from evflow.core.state import LiveDag, LiveDataset, LiveRun, Options, State
+from evflow.core.state import LiveDag, LiveDataset, Options, State
 from evflow.core.states import Outcome, RunState, StopCause, TaskState
 
 
@@ -23,36 +24,36 @@ def restore(snapshot: Snapshot, options: Options, now: Instant) -> State:
             dags.link_datasets(state, dag)
             ticks.adopt_timetable(state, dag)
 
+    state.pools = {pool.key: pool for pool in snapshot.pools}
     events = {event.id: event for event in snapshot.events}
     for delivery in snapshot.deliveries:
-        bus.hold(state.dags[delivery.dag_id], delivery, events[delivery.event_id])
-    _restore_runs(state, snapshot)
-    for link in snapshot.run_events:
-        state.runs[link.run].events.append(events[link.event_id])
+        bus.hold(state, state.dags[delivery.dag_id], delivery, events[delivery.event_id])
+    _restore_runs(state, snapshot, events)
+    for callback in snapshot.callbacks:
+        callbacks.add(state, callback)
     return state
 
 
-def _restore_runs(state: State, snapshot: Snapshot) -> None:
+def _restore_runs(state: State, snapshot: Snapshot, events: dict[int, Event]) -> None:
     graphs = {graph.id: graph for graph in snapshot.graphs}
-    for record in snapshot.runs:
-        run = state.runs[record.id] = LiveRun(record, state.dags[record.dag_id], graphs[record.graph_id], [])
-        if record.state is RunState.QUEUED:
-            runs.enqueue(run)
-        else:
-            run.dag.running[record.id] = run
+    contents = {record.id: RunContents(record, graphs[record.graph_id], [], []) for record in snapshot.runs}
     for instance in snapshot.instances:
-        task = tasks.add(state.runs[instance.run], instance)
-        if instance.state is TaskState.SCHEDULED:
-            state.ready.add(task)
+        contents[instance.run].instances.append(instance)
+    for link in snapshot.run_events:
+        contents[link.run].events.append(events[link.event_id])
+    for each in contents.values():
+        runs.load(state, each)
     for attempt in snapshot.attempts:
-        superseded = attempt.stop_cause is StopCause.CANCEL
-        owner = None if superseded else state.runs[attempt.run].tasks[attempt.task_id, attempt.map_index]
-        attempts.add(state, attempt, state.dags[attempt.dag_id], owner)
+        superseded = attempt.stop_cause is StopCause.SUPERSEDED
+        owner = None if superseded else state.runs[attempt.run].tasks[attempt.task_id][attempt.map_index]
+        attempts.add(state, attempt, owner)
 
 
 def server_started(state: State, _: ServerStarted) -> None:
     for attempt_id in list(state.attempts):
         attempts.attempt_ended(state, AttemptEnded(attempt_id, Outcome.INTERRUPTED, "the server died"))
+    for callback_id in list(state.callbacks):
+        callbacks.callback_ended(state, CallbackEnded(callback_id, Outcome.INTERRUPTED, "the server died"))
     _resume(state)
 
 
@@ -72,13 +73,17 @@ def _resume(state: State) -> None:
     for dag in state.dags.values():
         if dag.record.is_active:
             state.review(dag)
+            ticks.ask_worker(state, dag)
             feeds |= {uri: declared.files for uri, declared in dags.inputs_of(dag.spec).items() if declared.files}
     for uri, feed in feeds.items():
         files.watch(state, state.datasets[uri], feed)
     for run in state.runs.values():
-        for task in run.tasks.values():
+        if run.record.state is RunState.RUNNING:
+            runs.judge_all(state, run)
+            runs.set_deadline(state, run)
+        for task in run.instances():
             if task.record.state is TaskState.UP_FOR_RETRY:
-                tasks.set_retry_timer(state, task)
+                instances.set_retry_timer(state, task.record)
 
 
 def stop_server(state: State, _: StopServer) -> None:

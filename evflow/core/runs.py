@@ -4,15 +4,16 @@ from bisect import insort
 from collections.abc import Sequence
 from typing import Any
 
-from evflow.core import attempts, bus, holds, tasks
+from evflow.core import bus, callbacks, holds, instances, tasks
 from evflow.core.effects import Notice, SetTimer
-from evflow.core.history import RunWithDate, RunWithId
-from evflow.core.inputs import CancelRun, ReviewDue, TriggerRun
+from evflow.core.history import RunContents, RunWithDate, RunWithId
+from evflow.core.inputs import BackfillRun, ReviewDue, RunDeadlinePassed, TriggerRun
 from evflow.core.instants import Instant, Interval, iso
 from evflow.core.records import NOT_MAPPED, Event, Run, RunEvent, TaskInstance
-from evflow.core.refusals import Conflict, Invalid, UnknownRun
+from evflow.core.refusals import Conflict, Invalid
+from evflow.core.specs import TaskSpec
 from evflow.core.state import LiveDag, LiveRun, State
-from evflow.core.states import FINISHED_TASK_STATES, DeliveryState, RunState, RunType, StopCause, TaskState
+from evflow.core.states import FAILED_TASK_STATES, DeliveryState, RunState, RunType, TaskState
 
 _RESERVED_PREFIXES = ("scheduled__", "dataset_triggered__", "backfill__")
 
@@ -34,26 +35,37 @@ def trigger_run(state: State, request: TriggerRun) -> Run:
     run = create(
         state, dag, RunType.MANUAL, date, interval, "a request", run_id=run_id, conf=request.conf, note=request.note
     )
-    enqueue(run)
     state.review(dag)
     return run.record
 
 
+def backfill_run(state: State, request: BackfillRun) -> Run:
+    dag, interval = state.active_dag(request.dag_id), request.interval
+    if existing := state.recall(RunWithDate(dag.dag_id, interval.start)):
+        return existing
+    options: dict[str, Any] = {"conf": request.conf, "triggers_consumers": request.triggers_consumers}
+    state.review(dag)
+    return create(state, dag, RunType.BACKFILL, interval.start, interval, "a backfill", **options).record
+
+
 def start_queued(state: State, dag: LiveDag) -> None:
-    while dag.queued and not holds.queued_run_hold(state, dag.queued[0]):
-        start(state, dag.queued.pop(0))
-    if dag.queued and (date := dag.queued[0].record.logical_date) > state.now:
-        state.emit(SetTimer(ReviewDue(dag.dag_id), date))
+    is_paused = dag.record.pause_reason is not None
+    while run := next((run for run in dag.queued if not is_paused or run.record.run_type is RunType.BACKFILL), None):
+        if holds.queued_run_hold(state, run):
+            if run.record.logical_date > state.now:
+                state.emit(SetTimer(ReviewDue(dag.dag_id), run.record.logical_date))
+            return
+        start(state, run)
 
 
 def start_from_deliveries(state: State, dag: LiveDag) -> None:
     while dag.pending and dag.spec.subscription and not holds.delivery_hold(state, dag):
         taken = bus.take_pending(dag, dag.spec.subscription.batch)
-        events = [event for _, event in taken]
+        events = [pending.event for pending in taken]
         spans = [event.interval or Interval(event.timestamp, event.timestamp) for event in events]
         interval = Interval(min(span.start for span in spans), max(span.end for span in spans))
         run = create(state, dag, RunType.DATASET, _free_date(state, dag), interval, _cause(events), events=events)
-        for delivery, event in taken:
+        for delivery, event, _ in taken:
             delivery.state, delivery.run_id = DeliveryState.CONSUMED, run.record.run_id
             delivery.reason = "it started a run"
             state.save(delivery)
@@ -102,74 +114,105 @@ def create(
     events: Sequence[Event] = (),
     **fields: Any,
 ) -> LiveRun:
-    """The caller must `start` or `enqueue` the run."""
+    """The run is queued."""
     graph, now = dag.spec.graph, state.now
     run_id = run_id or _run_id(run_type, date)
     _take_date(state, dag, date)
     record = Run(state.next_id(Run), dag.dag_id, run_id, run_type, graph.id, date, interval, cause, now, now, **fields)
+    contents = RunContents(record, graph, new_instances(state, dag, record), list(events))
     state.save(record)
+    for instance in contents.instances:
+        state.save(instance)
     state.step.new_runs.append(record)
-    run = state.runs[record.id] = LiveRun(record, dag, graph, list(events))
-    for task_id in graph.tasks:
-        state.save(tasks.add(run, TaskInstance(record.id, task_id, NOT_MAPPED, now)).record)
+    return load(state, contents)
+
+
+def new_instances(state: State, dag: LiveDag, run: Run) -> list[TaskInstance]:
+    def is_due(task_id: str) -> bool:
+        start, end = dag.spec.task_dates.get(task_id, (None, None))
+        return (start is None or start <= run.logical_date) and (end is None or run.logical_date <= end)
+
+    return [TaskInstance(run.id, task_id, NOT_MAPPED, state.now) for task_id in filter(is_due, dag.spec.graph.tasks)]
+
+
+def load(state: State, contents: RunContents) -> LiveRun:
+    record, dag = contents.run, state.dags[contents.run.dag_id]
+    run = state.runs[record.id] = LiveRun(record, dag, contents.graph, contents.events)
+    for instance in contents.instances:
+        if instance.task_id not in run.graph.tasks:
+            run.strays.append(instance)
+        elif (task := instances.add(run, instance)).record.state is TaskState.SCHEDULED:
+            tasks.enqueue(state, task)
+    if record.state is RunState.QUEUED:
+        insort(dag.queued, run, key=lambda each: each.record.logical_date)
+    else:
+        dag.running[record.id] = run
     return run
 
 
-def enqueue(run: LiveRun) -> None:
-    insort(run.dag.queued, run, key=lambda each: each.record.logical_date)
+def unload(state: State, run: LiveRun) -> None:
+    del state.runs[run.record.id]
+    if not run.dag.running.pop(run.record.id, None):
+        run.dag.queued.remove(run)
+    if run.record.ended_at is not None and run.dag.spec.run_timeout is not None:
+        state.emit(SetTimer(RunDeadlinePassed(run.record.id), None))
 
 
 def start(state: State, run: LiveRun) -> None:
     record = run.record
     record.state, record.started_at, record.updated_at = RunState.RUNNING, state.now, state.now
     state.save(record)
+    run.dag.queued.remove(run)
     run.dag.running[record.id] = run
-    state.tasks_to_judge.extend(run.tasks.values())
-    if not run.unfinished:
-        state.runs_to_end.append(run)
+    judge_all(state, run)
+    set_deadline(state, run)
     state.emit(Notice(f"{record.dag_id} {record.run_id}: started by {record.cause}"))
 
 
-def end(state: State, run: LiveRun) -> None:
+def judge_all(state: State, run: LiveRun) -> None:
+    state.tasks_to_judge.extend((run, task_id, NOT_MAPPED) for task_id in run.graph.tasks)
+    state.runs_to_end.append(run)
+
+
+def deadline(run: LiveRun) -> Instant | None:
+    began, limit = run.record.started_at, run.dag.spec.run_timeout
+    return None if began is None or limit is None else began + limit
+
+
+def set_deadline(state: State, run: LiveRun) -> None:
+    if (at := deadline(run)) is not None:
+        state.emit(SetTimer(RunDeadlinePassed(run.record.id), at))
+
+
+def end_if_finished(state: State, run: LiveRun) -> None:
     """A run fails if one of its last tasks does; an earlier failure may have been dealt with downstream."""
-    if run.record.id not in state.runs:
+    if run.unfinished or not state.is_live(run):
         return
-    bad = (TaskState.FAILED, TaskState.UPSTREAM_FAILED)
-    if any(task.record.state in bad for task in run.tasks.values() if not task.spec.downstream):
-        first = next(task.record for task in run.tasks.values() if task.record.state is TaskState.FAILED)
-        _close(state, run, RunState.FAILED, f"task {first.task_id} failed: {first.reason}")
+    failed = [task for task in run.instances() if task.record.state in FAILED_TASK_STATES]
+    if any(_is_last(run, task.spec) for task in failed):
+        first = min(failed, key=lambda task: task.record.state is not TaskState.FAILED).record
+        record_end(state, run.record, RunState.FAILED, f"task {first.task_id} failed: {first.reason}")
     else:
-        _close(state, run, RunState.SUCCESS)
-
-
-def cancel_run(state: State, request: CancelRun) -> Run:
-    dag = state.dags.get(request.dag_id)
-    live = [*dag.queued, *dag.running.values()] if dag else []
-    run = next((run for run in live if run.record.run_id == request.run_id), None)
-    if run is None:
-        ended = state.recall(RunWithId(request.dag_id, request.run_id))
-        if ended is None:
-            raise UnknownRun(request.dag_id, request.run_id)
-        if ended.state is not RunState.FAILED:
-            raise Conflict(f"The run {ended.run_id!r} has already succeeded, so it cannot be cancelled.")
-        return ended
-
-    for task in run.tasks.values():
-        if task.attempt:
-            attempts.stop(state, task.attempt, StopCause.CANCEL)
-            tasks.finish(state, task, TaskState.FAILED, "its run was cancelled")
-        elif task.record.state not in FINISHED_TASK_STATES:
-            tasks.finish(state, task, TaskState.SKIPPED, "its run was cancelled")
-    _close(state, run, RunState.FAILED, "it was cancelled")
-    return run.record
-
-
-def _close(state: State, run: LiveRun, to: RunState, reason: str | None = None) -> None:
-    record = run.record
-    if not run.dag.running.pop(record.id, None):
-        run.dag.queued.remove(run)
-    del state.runs[record.id]
-    record.state, record.reason, record.ended_at, record.updated_at = to, reason, state.now, state.now
-    state.save(record)
+        record_end(state, run.record, RunState.SUCCESS)
+    unload(state, run)
+    callbacks.owe_for_run(state, run)
     state.review(run.dag)
-    state.emit(Notice(f"{record.dag_id} {record.run_id}: {to}", is_warning=to is RunState.FAILED))
+
+
+def _is_last(run: LiveRun, spec: TaskSpec) -> bool:
+    def counts(task: TaskSpec) -> bool:
+        return task.decides_run and bool(run.tasks[task.task_id])
+
+    return counts(spec) and not any(counts(run.graph.tasks[task_id]) for task_id in spec.downstream)
+
+
+def record_end(state: State, run: Run, to: RunState, reason: str | None = None) -> None:
+    run.state, run.reason, run.ended_at, run.updated_at = to, reason, state.now, state.now
+    state.save(run)
+    state.emit(Notice(f"{run.dag_id} {run.run_id}: {to}", is_warning=to is RunState.FAILED))
+    dag = state.dags[run.dag_id]
+    if most := dag.spec.max_failures_in_a_row:
+        dag.record.failures_in_a_row = dag.record.failures_in_a_row + 1 if to is RunState.FAILED else 0
+        if dag.record.failures_in_a_row >= most:
+            dag.record.pause_reason = dag.record.pause_reason or f"{most} runs in a row failed"
+        state.save(dag.record)

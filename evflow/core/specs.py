@@ -9,6 +9,19 @@ from evflow.core.trigger_rules import TriggerRule
 
 # A URI, {"all": [conditions]} or {"any": [conditions]}.
 Condition = Any
+# A number, {"task": [task id]} for the length of its result, or {"product" | "sum" | "min" | "max": [lengths]}.
+Length = Any
+
+DEFAULT_POOL = "default_pool"
+ALIAS_PREFIX = "alias://"  # an alias is subscribed to like a dataset, under this scheme
+
+
+@dataclass(frozen=True)
+class Expansion:
+    """How many instances a mapped task has. Tasks of one scope, a mapped group, run index by index."""
+
+    scope: str
+    length: Length
 
 
 @dataclass(frozen=True)
@@ -25,12 +38,31 @@ class TaskSpec:
     timeout: Duration | None = None
     on_interrupt: Literal["rerun", "fail"] = "rerun"
     is_empty: bool = False  # succeeds without a worker
+    backs_off: bool = False
+    max_retry_delay: Duration | None = None
+    pool: str = DEFAULT_POOL
+    pool_slots: int = 1
+    priority_weight: int = 1
+    weight_rule: str = "downstream"
+    priority: int = 1  # the weight under its rule
+    max_active_per_dag: int | None = None
+    max_active_per_run: int | None = None
+    depends_on_past: bool = False
+    wait_for_downstream: bool = False
+    callbacks: list[str] = field(default_factory=list)  # such as "on_failure_callback"
+    expansion: Expansion | None = None
+    is_setup: bool = False
+    is_teardown: bool = False
+    decides_run: bool = True  # False for a teardown whose failure leaves the run alone
+    setups: list[str] = field(default_factory=list)  # upstream at any distance, and not yet torn down
+    display: dict[str, Json] = field(default_factory=dict)  # what is only shown: module, colours, docs, edge labels
 
 
 @dataclass(frozen=True)
 class Graph:
     id: str  # a hash of the tasks
     tasks: dict[str, TaskSpec]
+    groups: dict[str, Json] = field(default_factory=dict)  # by id: parent, tooltip and members; only shown
 
 
 @dataclass(frozen=True)
@@ -64,9 +96,15 @@ class Subscription:
 
 @dataclass(frozen=True)
 class TimetableSpec:
-    kind: Literal["cron", "delta", "once"]
+    kind: Literal["cron", "delta", "once", "events", "custom"]  # a custom one is evaluated by a worker
     cron: str = ""
     delta: Duration = 0
+    months: int = 0  # added to `delta`
+    timezone: str | None = None  # if not the DAG's
+    lookback: Duration | None = None  # if set, a run covers this long up to its tick, not the time since the last
+    dates: list[Instant] = field(default_factory=list)
+    restrict_to_dates: bool = False
+    summary: str = ""
 
 
 @dataclass(frozen=True)
@@ -88,6 +126,13 @@ class DagSpec:
     description: str | None = None
     doc_md: str | None = None
     tags: list[str] = field(default_factory=list)
+    is_airflow: bool = False  # written with Airflow's imports, and so paused at first
+    run_timeout: Duration | None = None
+    max_failures_in_a_row: int = 0
+    callbacks: list[str] = field(default_factory=list)
+    params: dict[str, Json] = field(default_factory=dict)  # by name: "schema", "description" and any "value"
+    task_dates: dict[str, list[Instant | None]] = field(default_factory=dict)  # start and end, if not the DAG's
+    display: dict[str, Json] = field(default_factory=dict)  # what is only shown
 
     @property
     def place(self) -> str:

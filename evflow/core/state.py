@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict, deque
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from evflow.core.effects import Effect
 from evflow.core.history import Facts, NeedFacts, Question
@@ -12,6 +13,7 @@ from evflow.core.instants import Instant, Interval
 from evflow.core.ready_queue import ReadyQueue
 from evflow.core.records import (
     Attempt,
+    Callback,
     Change,
     Dag,
     Dataset,
@@ -19,12 +21,13 @@ from evflow.core.records import (
     Delivery,
     Event,
     ImportFailure,
+    Pool,
     Record,
     Run,
     TaskInstance,
 )
 from evflow.core.refusals import UnknownDag
-from evflow.core.specs import DagSpec, Graph, TaskSpec
+from evflow.core.specs import ALIAS_PREFIX, DagSpec, Graph, TaskSpec
 from evflow.core.states import TaskState
 from evflow.core.timetable import Timetable, TimetableFactory
 
@@ -38,18 +41,25 @@ class Options:
     start_paused: bool = False
 
 
+class Pending(NamedTuple):
+    delivery: Delivery
+    event: Event
+    inputs: list[str]  # which of the DAG's it counts for: its dataset, aliases of that, or both
+
+
 @dataclass(eq=False)
 class LiveDag:
     record: Dag
     definition: Definition
     timetable: Timetable | None = None
     next_interval: Interval | None = None
+    next_due: Instant = 0
     loaded: bool = False  # whether this server has seen its file define it
     queued: list[LiveRun] = field(default_factory=list)  # by logical date
     running: dict[int, LiveRun] = field(default_factory=dict)
-    pending: deque[tuple[Delivery, Event]] = field(default_factory=deque)  # in sequence
+    pending: deque[Pending] = field(default_factory=deque)  # in sequence
     pending_by_uri: Counter[str] = field(default_factory=Counter)  # no zero counts
-    attempts: int = 0
+    awaiting_past: defaultdict[int, set[int]] = field(default_factory=lambda: defaultdict(set))  # by the run before
 
     @property
     def dag_id(self) -> str:
@@ -66,6 +76,11 @@ class LiveDataset:
     mentioned_by: dict[str, LiveDag] = field(default_factory=dict)
     consumers: dict[str, LiveDag] = field(default_factory=dict)
 
+    @property
+    def is_known(self) -> bool:
+        """Whether users can see it and post to it."""
+        return bool(self.mentioned_by or self.record.aliases) and not self.record.uri.startswith(ALIAS_PREFIX)
+
 
 @dataclass(eq=False)
 class LiveRun:
@@ -73,10 +88,19 @@ class LiveRun:
     dag: LiveDag
     graph: Graph
     events: list[Event]
-    tasks: dict[tuple[str, int], LiveTask] = field(default_factory=dict)  # by task id and map index
+    tasks: defaultdict[str, dict[int, LiveTask]] = field(default_factory=lambda: defaultdict(dict))  # by id and index
+    strays: list[TaskInstance] = field(default_factory=list)  # of tasks that a clear's graph no longer has
     unfinished: int = 0
-    # How each task's upstream tasks have ended, so that judging a wide fan-in never walks it.
-    ended_upstream: defaultdict[str, Counter[TaskState]] = field(default_factory=lambda: defaultdict(Counter))
+    # The states of each task's upstream instances, NONE for all unfinished ones, so that judging a wide fan-in never
+    # walks it. Those in the task's own mapped group are left out, as each index has its own.
+    upstream_states: defaultdict[str, Counter[TaskState]] = field(default_factory=lambda: defaultdict(Counter))
+    skipped_by: dict[tuple[str, int], str] = field(default_factory=dict)  # NOT_MAPPED stands for every index
+    expanded: set[str] = field(default_factory=set)  # scopes
+    past_holds: dict[str, str | None] = field(default_factory=dict)  # by task id; None once its past is in order
+
+    def instances(self) -> Iterator[LiveTask]:
+        for by_index in self.tasks.values():
+            yield from by_index.values()
 
 
 @dataclass(eq=False)
@@ -90,7 +114,6 @@ class LiveTask:
 @dataclass(eq=False)
 class LiveAttempt:
     record: Attempt
-    dag: LiveDag
     task: LiveTask | None  # None once superseded: it keeps its slot until it ends, but its reports change nothing
 
 
@@ -112,7 +135,10 @@ class State:
     import_failures: dict[str, ImportFailure] = field(default_factory=dict)
     runs: dict[int, LiveRun] = field(default_factory=dict)
     attempts: dict[int, LiveAttempt] = field(default_factory=dict)
-    ready: ReadyQueue[LiveTask] = field(default_factory=ReadyQueue)
+    callbacks: dict[int, Callback] = field(default_factory=dict)
+    pools: dict[str, Pool] = field(default_factory=dict)
+    ready: ReadyQueue[LiveTask | Callback] = field(default_factory=ReadyQueue)
+    in_use: Counter[Hashable] = field(default_factory=Counter)  # by limit; see limits.py
     last_ids: Counter[type[Record]] = field(default_factory=Counter)
     stopping: bool = False
 
@@ -121,7 +147,7 @@ class State:
     step: Step = field(default_factory=Step)
     # What the step still has to look at. Queues stand in for recursion, as a chain may be of any length.
     dags_to_review: dict[str, LiveDag] = field(default_factory=dict)
-    tasks_to_judge: deque[LiveTask] = field(default_factory=deque)
+    tasks_to_judge: deque[tuple[LiveRun, str, int]] = field(default_factory=deque)  # NOT_MAPPED: every index
     runs_to_end: deque[LiveRun] = field(default_factory=deque)
 
     def save(self, change: Change) -> None:
@@ -144,6 +170,10 @@ class State:
             raise NeedFacts(missing)
         answer: Answer = self.facts[question]
         return answer
+
+    def is_live(self, run: LiveRun) -> bool:
+        """False once it has ended, or has been edited and loaded anew."""
+        return self.runs.get(run.record.id) is run
 
     def active_dag(self, dag_id: str) -> LiveDag:
         dag = self.dags.get(dag_id)

@@ -7,6 +7,7 @@ class RunType(StrEnum):
     MANUAL = "manual"
     SCHEDULED = "scheduled"
     DATASET = "dataset_triggered"
+    BACKFILL = "backfill"
 
 
 class RunState(StrEnum):
@@ -28,15 +29,17 @@ class TaskState(StrEnum):
     REMOVED = "removed"
 
 
+# What the scheduler may do. Clearing and marking may set any state.
 TASK_TRANSITIONS: dict[TaskState, set[TaskState]] = {
     TaskState.NONE: {
         TaskState.SCHEDULED,
         TaskState.SUCCESS,
+        TaskState.FAILED,
         TaskState.SKIPPED,
         TaskState.UPSTREAM_FAILED,
         TaskState.REMOVED,
     },
-    TaskState.SCHEDULED: {TaskState.RUNNING, TaskState.SKIPPED},
+    TaskState.SCHEDULED: {TaskState.RUNNING},
     TaskState.RUNNING: {
         TaskState.SCHEDULED,
         TaskState.UP_FOR_RETRY,
@@ -45,9 +48,13 @@ TASK_TRANSITIONS: dict[TaskState, set[TaskState]] = {
         TaskState.SKIPPED,
         TaskState.REMOVED,
     },
-    TaskState.UP_FOR_RETRY: {TaskState.SCHEDULED, TaskState.SKIPPED},
+    TaskState.UP_FOR_RETRY: {TaskState.SCHEDULED},
 }
 FINISHED_TASK_STATES = frozenset(TaskState) - TASK_TRANSITIONS.keys()
+FAILED_TASK_STATES = frozenset({TaskState.FAILED, TaskState.UPSTREAM_FAILED})
+
+
+MAX_CRASHES = 3  # work that is interrupted more often is itself the likely cause
 
 
 class Outcome(StrEnum):
@@ -66,7 +73,7 @@ class StopCause(StrEnum):
     """Why the server told an attempt to stop."""
 
     TIMEOUT = "timeout"
-    CANCEL = "cancel"
+    SUPERSEDED = "superseded"
     SHUTDOWN = "shutdown"
 
 

@@ -1,111 +1,119 @@
-"""A task instance's way through its run: judged by its trigger rule, scheduled, and finished."""
+"""A task instance's way through its run: judged, scheduled, retried, and ended with its events."""
 
-from collections.abc import Mapping
+import zlib
 
-from evflow.core import bus, trigger_rules
-from evflow.core.effects import SetTimer
-from evflow.core.inputs import OutletEvent, RetryDue
-from evflow.core.records import NOT_MAPPED, TaskInstance
-from evflow.core.state import LiveRun, LiveTask, State
-from evflow.core.states import FINISHED_TASK_STATES, TASK_TRANSITIONS, EventSource, TaskState
+from evflow.core import bus, instances, mapping, past, readiness
+from evflow.core.inputs import AttemptEnded, OutletEvent, RetryDue
+from evflow.core.instants import SECOND, Duration
+from evflow.core.specs import ALIAS_PREFIX, DatasetSpec
+from evflow.core.state import LiveDataset, LiveRun, LiveTask, State
+from evflow.core.states import EventSource, Outcome, TaskState
 
-
-def add(run: LiveRun, record: TaskInstance) -> LiveTask:
-    task = run.tasks[record.task_id, record.map_index] = LiveTask(record, run, run.graph.tasks[record.task_id])
-    if record.state in FINISHED_TASK_STATES:
-        _tell_downstream(task)
-    else:
-        run.unfinished += 1
-    return task
+_LONGEST_BACK_OFF = 24 * 3600 * SECOND
+_NO_REPORT = AttemptEnded(0, Outcome.SUCCESS)
 
 
-def move(state: State, task: LiveTask, to: TaskState, reason: str | None = None) -> None:
-    record = task.record
-    if to not in TASK_TRANSITIONS.get(record.state, ()):
-        raise AssertionError(f"{record} cannot become {to}")
-    if record.retry_at is not None:
-        record.retry_at = None
-        set_retry_timer(state, task)
-    record.state, record.reason, record.updated_at = to, reason, state.now
-    state.save(record)
+def judge(state: State, run: LiveRun, task_id: str, map_index: int) -> None:
+    """An index that the task does not have stands for all of them."""
+    by_index = run.tasks[task_id]
+    if not state.is_live(run) or not by_index:
+        return
+    if map_index in by_index:
+        _judge(state, by_index[map_index])
+        return
+    spec = run.graph.tasks[task_id]
+    has_lanes = any(readiness.share_lanes(spec, run.graph.tasks[each]) for each in spec.upstream)
+    # Without lanes all share one verdict, and asking each of them at every upstream end would be quadratic.
+    if has_lanes or readiness.verdict(next(iter(by_index.values())))[0] is not TaskState.NONE:
+        for task in list(by_index.values()):
+            _judge(state, task)
 
 
-def judge(state: State, task: LiveTask) -> None:
+def _judge(state: State, task: LiveTask) -> None:
     if task.record.state is not TaskState.NONE:
         return
-    spec, ended = task.spec, task.run.ended_upstream[task.spec.task_id]
-    decision = trigger_rules.decide(spec.trigger_rule, len(spec.upstream), ended)
+    decision, reason = readiness.verdict(task)
     if decision is TaskState.NONE:
         return
-    if decision is not TaskState.SCHEDULED:
-        counts = ", ".join(f"{count} {upstream_state}" for upstream_state, count in ended.items())
-        finish(state, task, decision, f"its trigger rule is {spec.trigger_rule} and upstream are: {counts}")
-    elif spec.task_id not in task.run.dag.spec.graph.tasks:
-        finish(state, task, TaskState.REMOVED, "the DAG no longer has this task")
+    spec, run = task.spec, task.run
+    expansion = spec.expansion if spec.expansion and spec.expansion.scope not in run.expanded else None
+    if expansion and (decision is TaskState.SCHEDULED or not mapping.sources(expansion.length)):
+        mapping.expand(state, task, expansion)
+    elif decision is not TaskState.SCHEDULED:
+        instances.finish(state, task, decision, reason)
+    elif spec.task_id not in run.dag.spec.graph.tasks:
+        instances.finish(state, task, TaskState.REMOVED, "the DAG no longer has this task")
+    elif past.holds_back(state, task):
+        return
     elif spec.is_empty:
         task.record.try_number += 1
-        succeed(state, task, {})
+        succeed(state, task, _NO_REPORT)
     else:
         schedule(state, task)
 
 
 def schedule(state: State, task: LiveTask, reason: str | None = None) -> None:
-    move(state, task, TaskState.SCHEDULED, reason)
+    instances.move(state, task, TaskState.SCHEDULED, reason)
     task.record.scheduled_at = state.now
-    state.ready.add(task)
+    enqueue(state, task)
+
+
+def enqueue(state: State, task: LiveTask) -> None:
+    state.ready.add(task, (-task.spec.priority, task.run.record.logical_date))
 
 
 def retry_later(state: State, task: LiveTask, reason: str | None) -> None:
-    move(state, task, TaskState.UP_FOR_RETRY, reason)
-    task.record.retries_used += 1
-    task.record.ended_at = state.now
-    task.record.retry_at = state.now + task.spec.retry_delay
-    set_retry_timer(state, task)
-
-
-def set_retry_timer(state: State, task: LiveTask) -> None:
     record = task.record
-    state.emit(SetTimer(RetryDue(record.run, record.task_id, record.map_index), record.retry_at))
+    instances.move(state, task, TaskState.UP_FOR_RETRY, reason)
+    record.ended_at, record.retry_at = state.now, state.now + _retry_delay(task)
+    record.retries_used += 1
+    instances.set_retry_timer(state, record)
+
+
+def _retry_delay(task: LiveTask) -> Duration:
+    spec, record = task.spec, task.record
+    if not spec.backs_off:
+        return spec.retry_delay
+    least: Duration = max(spec.retry_delay, SECOND) * 2 ** min(record.retries_used, 20)
+    # Up to twice as long, so that tasks which failed together do not come back together.
+    jitter = zlib.crc32(f"{record.run} {record.task_id} {record.map_index} {record.try_number}".encode())
+    return min(least + least * jitter // 2**32, spec.max_retry_delay or _LONGEST_BACK_OFF)
 
 
 def retry_due(state: State, due: RetryDue) -> None:
     run = state.runs.get(due.run)
-    task = run and run.tasks[due.task_id, due.map_index]
+    task = run.tasks[due.task_id].get(due.map_index) if run else None
     if task and task.record.state is TaskState.UP_FOR_RETRY:
         schedule(state, task)
 
 
-def succeed(state: State, task: LiveTask, outlets: Mapping[str, OutletEvent]) -> None:
-    run = task.run.record
+def succeed(state: State, task: LiveTask, report: AttemptEnded) -> None:
     for uri in task.spec.outlets:
-        dataset = state.datasets[uri]
-        event = bus.add_event(
-            state,
-            dataset,
-            EventSource.TASK,
-            **vars(outlets.get(uri) or OutletEvent()),
-            interval=run.interval,
-            source_dag_id=run.dag_id,
-            source_run_id=run.run_id,
-            source_task_id=task.record.task_id,
-            source_map_index=task.record.map_index,
-        )
-        for consumer in dataset.consumers.values():
-            bus.deliver(state, event, consumer)
-    finish(state, task, TaskState.SUCCESS)
+        if not uri.startswith(ALIAS_PREFIX):
+            _publish(state, task, state.datasets[uri], report.outlets.get(uri) or OutletEvent())
+    for event in report.alias_events:
+        dataset = bus.declare(state, DatasetSpec(event.uri))
+        if new := [alias for alias in event.aliases if alias in state.datasets and alias not in dataset.record.aliases]:
+            dataset.record.aliases += new
+            state.save(dataset.record)
+        _publish(state, task, dataset, OutletEvent(event.extra))
+    task.record.length, task.record.skips = report.length, report.skips
+    instances.finish(state, task, TaskState.SUCCESS)
 
 
-def finish(state: State, task: LiveTask, to: TaskState, reason: str | None = None) -> None:
-    move(state, task, to, reason)
-    record, run = task.record, task.run
-    record.started_at, record.ended_at = record.started_at or state.now, state.now
-    _tell_downstream(task)
-    state.tasks_to_judge.extend(run.tasks[task_id, NOT_MAPPED] for task_id in task.spec.downstream)
-    run.unfinished -= 1
-    if not run.unfinished:
-        state.runs_to_end.append(run)
-
-
-def _tell_downstream(task: LiveTask) -> None:
-    for task_id in task.spec.downstream:
-        task.run.ended_upstream[task_id][task.record.state] += 1
+def _publish(state: State, task: LiveTask, dataset: LiveDataset, outlet: OutletEvent) -> None:
+    run = task.run.record
+    event = bus.add_event(
+        state,
+        dataset,
+        EventSource.TASK,
+        **vars(outlet),
+        interval=run.interval,
+        source_dag_id=run.dag_id,
+        source_run_id=run.run_id,
+        source_task_id=task.record.task_id,
+        source_map_index=task.record.map_index,
+    )
+    withheld = None if run.triggers_consumers else "it comes from a backfill that triggers no consumers"
+    for consumer in bus.consumers_of(state, dataset):
+        bus.deliver(state, event, consumer, filtered_because=withheld)

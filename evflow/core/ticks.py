@@ -1,18 +1,42 @@
 """Time schedules. Only the next tick is ever worked out, so a long catch-up is produced one run at a time."""
 
 from evflow.core import holds, runs
-from evflow.core.effects import Notice, SetTimer
+from evflow.core.effects import FindTick, Notice, SetTimer
 from evflow.core.history import RunWithDate
-from evflow.core.inputs import TickDue
-from evflow.core.instants import iso
+from evflow.core.inputs import TickDue, TickFound
+from evflow.core.instants import Interval, iso
 from evflow.core.state import LiveDag, State
 from evflow.core.states import RunType
 
 
 def adopt_timetable(state: State, dag: LiveDag) -> None:
     spec = dag.spec
-    dag.timetable = state.options.timetable_for(spec, dag.record.timetable_since) if spec.timetable else None
+    is_built_in = spec.timetable and not _is_custom(dag)
+    dag.timetable = state.options.timetable_for(spec, dag.record.timetable_since) if is_built_in else None
+    _look_ahead(state, dag)
+
+
+def _is_custom(dag: LiveDag) -> bool:
+    return dag.spec.timetable is not None and dag.spec.timetable.kind == "custom"
+
+
+def _look_ahead(state: State, dag: LiveDag) -> None:
     dag.next_interval = dag.timetable.next_interval(dag.record.last_interval, state.now) if dag.timetable else None
+    dag.next_due = dag.next_interval.end if dag.next_interval else 0
+
+
+def ask_worker(state: State, dag: LiveDag) -> None:
+    """A user's own timetable is user code."""
+    if _is_custom(dag) and not holds.code_hold(state, dag):
+        dag.next_interval = None
+        state.emit(FindTick(dag.dag_id, dag.spec.file, dag.record.last_interval))
+
+
+def tick_found(state: State, found: TickFound) -> None:
+    dag = state.dags[found.dag_id]
+    if _is_custom(dag) and found.last == dag.record.last_interval:
+        dag.next_interval, dag.next_due = found.interval, found.due
+        state.review(dag)
 
 
 def owes_more_than(state: State, dag: LiveDag, count: int) -> bool:
@@ -27,23 +51,28 @@ def owes_more_than(state: State, dag: LiveDag, count: int) -> bool:
 def set_timer(state: State, dag: LiveDag) -> None:
     """A held DAG needs no timer: it is reviewed when the hold ends."""
     if dag.next_interval and not holds.new_run_hold(state, dag):
-        state.emit(SetTimer(TickDue(dag.dag_id), dag.next_interval.end))
+        state.emit(SetTimer(TickDue(dag.dag_id), dag.next_due))
 
 
 def tick_due(state: State, tick: TickDue) -> None:
     dag = state.dags[tick.dag_id]
-    if dag.timetable is None or holds.new_run_hold(state, dag):
+    if holds.new_run_hold(state, dag):
         return
-    # Without catch-up the next interval depends on the time, which has moved on since the timer was set.
-    interval = dag.timetable.next_interval(dag.record.last_interval, state.now)
-    if interval and interval.end <= state.now:
-        if twin := state.recall(RunWithDate(dag.dag_id, interval.start)):
-            state.emit(Notice(f"{dag.dag_id}: the run {twin.run_id} stands for the tick at {iso(interval.end)}"))
-        else:
-            cause = f"the tick at {iso(interval.end)}"
-            runs.start(state, runs.create(state, dag, RunType.SCHEDULED, interval.start, interval, cause))
-        dag.record.last_interval = interval
-        state.save(dag.record)
-        interval = dag.timetable.next_interval(interval, state.now)
-    dag.next_interval = interval
+    if dag.timetable:
+        # Without catch-up the next interval depends on the time, which has moved on since the timer was set.
+        _look_ahead(state, dag)
+    if dag.next_interval and dag.next_due <= state.now:
+        _tick(state, dag, dag.next_interval)
+        _look_ahead(state, dag)
+        ask_worker(state, dag)
     state.review(dag)
+
+
+def _tick(state: State, dag: LiveDag, interval: Interval) -> None:
+    cause = f"the tick at {iso(dag.next_due)}"
+    if twin := state.recall(RunWithDate(dag.dag_id, interval.start)):
+        state.emit(Notice(f"{dag.dag_id}: the run {twin.run_id} stands for {cause}"))
+    else:
+        runs.start(state, runs.create(state, dag, RunType.SCHEDULED, interval.start, interval, cause))
+    dag.record.last_interval = interval
+    state.save(dag.record)

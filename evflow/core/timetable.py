@@ -9,7 +9,7 @@ from evflow.core.specs import DagSpec
 
 class Timetable(Protocol):
     def next_interval(self, last: Interval | None, now: Instant) -> Interval | None:
-        """The data interval of the tick after `last`. Its run is dated at its start, and is due at its end."""
+        """The data interval of the tick after `last`. Its run is dated at its start and due at its end."""
 
     def manual_interval(self, logical_date: Instant) -> Interval:
         """The data interval of a run that is triggered by hand."""

@@ -1,4 +1,4 @@
-"""Whether a task runs, given how its direct upstream tasks have ended so far."""
+"""Whether a task runs, given how many of its direct upstream tasks are in each state."""
 
 from collections import Counter
 from enum import StrEnum
@@ -10,6 +10,7 @@ class TriggerRule(StrEnum):
     ALL_SUCCESS = "all_success"
     ALL_FAILED = "all_failed"
     ALL_DONE = "all_done"
+    ALL_DONE_SETUP_SUCCESS = "all_done_setup_success"  # a teardown's; its setups are judged in readiness.py
     ALL_SKIPPED = "all_skipped"
     ONE_SUCCESS = "one_success"
     ONE_FAILED = "one_failed"
@@ -25,12 +26,12 @@ class TriggerRule(StrEnum):
         return older.get(str(value))
 
 
-def decide(rule: TriggerRule, upstream: int, ended: Counter[TaskState]) -> TaskState:
+def decide(rule: TriggerRule, upstream: Counter[TaskState]) -> TaskState:
     """SCHEDULED, SKIPPED, UPSTREAM_FAILED, or NONE to go on waiting. A removed task is no longer upstream."""
     run, skip, block = TaskState.SCHEDULED, TaskState.SKIPPED, TaskState.UPSTREAM_FAILED
-    succeeded, skipped = ended[TaskState.SUCCESS], ended[TaskState.SKIPPED]
-    failed = ended[TaskState.FAILED] + ended[TaskState.UPSTREAM_FAILED]
-    total = upstream - ended[TaskState.REMOVED]
+    succeeded, skipped = upstream[TaskState.SUCCESS], upstream[TaskState.SKIPPED]
+    failed = upstream[TaskState.FAILED] + upstream[TaskState.UPSTREAM_FAILED]
+    total = upstream.total() - upstream[TaskState.REMOVED]
     if total == 0 or rule is TriggerRule.ALWAYS:
         return run
 
@@ -40,7 +41,7 @@ def decide(rule: TriggerRule, upstream: int, ended: Counter[TaskState]) -> TaskS
             early, at_end = {block: failed, skip: skipped}, run
         case TriggerRule.ALL_FAILED:
             early, at_end = {skip: succeeded + skipped}, run
-        case TriggerRule.ALL_DONE:
+        case TriggerRule.ALL_DONE | TriggerRule.ALL_DONE_SETUP_SUCCESS:
             early, at_end = {}, run
         case TriggerRule.ALL_SKIPPED:
             early, at_end = {skip: succeeded + failed}, run
@@ -49,7 +50,7 @@ def decide(rule: TriggerRule, upstream: int, ended: Counter[TaskState]) -> TaskS
         case TriggerRule.ONE_FAILED:
             early, at_end = {run: failed}, skip
         case TriggerRule.ONE_DONE:
-            early, at_end = {run: succeeded + ended[TaskState.FAILED]}, skip
+            early, at_end = {run: succeeded + upstream[TaskState.FAILED]}, skip
         case TriggerRule.NONE_FAILED:
             early, at_end = {block: failed}, run
         case TriggerRule.NONE_FAILED_MIN_ONE_SUCCESS:

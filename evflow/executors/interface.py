@@ -2,8 +2,8 @@
 
 from typing import Protocol
 
-from evflow.core.effects import Launch
 from evflow.core.inputs import AttemptEnded
+from evflow.core.records import Launch
 from evflow.protocol.messages import Reply, Request
 
 

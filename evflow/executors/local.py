@@ -4,8 +4,8 @@ import asyncio
 import signal
 from dataclasses import replace
 
-from evflow.core.effects import Launch
 from evflow.core.inputs import AttemptEnded
+from evflow.core.records import Launch
 from evflow.core.states import Outcome
 from evflow.executors.interface import AttemptLink
 from evflow.executors.process import Process, ProcessEnded

@@ -4,9 +4,8 @@ import json
 from dataclasses import dataclass, field
 
 from evflow.core import plain
-from evflow.core.effects import Launch
 from evflow.core.inputs import AttemptEnded
-from evflow.core.records import XCom
+from evflow.core.records import Launch, XCom
 from evflow.core.specs import DagSpec
 
 # Orders from the server

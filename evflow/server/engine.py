@@ -11,11 +11,11 @@ from dataclasses import dataclass, field
 from itertools import count
 from typing import Any
 
-from evflow.core.effects import Effect, Launch
+from evflow.core.effects import Effect
 from evflow.core.history import Facts, NeedFacts, Question, outdated
 from evflow.core.inputs import CoreRebuilt, Input
 from evflow.core.machine import Core
-from evflow.core.records import Change
+from evflow.core.records import Change, Launch
 from evflow.core.refusals import Refusal
 from evflow.core.state import State, Step
 from evflow.exceptions import EvflowError

@@ -7,9 +7,10 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 
-from evflow.core.effects import Effect, Kill, Launch, Notice, SetTimer, WatchFiles
+from evflow.core.effects import Effect, Kill, Notice, SetTimer, WatchFiles
 from evflow.core.inputs import ServerStarted, StopServer
 from evflow.core.machine import Core
+from evflow.core.records import Launch
 from evflow.core.state import Options
 from evflow.executors.local import GRACE_S, LocalExecutor
 from evflow.executors.workers import Workers

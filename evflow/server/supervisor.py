@@ -2,8 +2,8 @@
 
 import asyncio
 
-from evflow.core.effects import Launch
 from evflow.core.inputs import AttemptBegan, PushXCom
+from evflow.core.records import Launch
 from evflow.core.refusals import Refusal
 from evflow.core.states import Outcome
 from evflow.executors.interface import Executor

@@ -4,23 +4,37 @@ import os
 import sqlite3
 from typing import Any
 
-from evflow.core.history import EarlierPost, FingerprintsSeen, PostWithKey, Question, RunWithDate, RunWithId
-from evflow.core.records import IdempotencyKey, Run
-from evflow.store.queries import Listing, find_run, list_events
-from evflow.store.tables import select_one
+from evflow.core import history
+from evflow.core.history import EarlierPost, Question, RunContents
+from evflow.core.records import Event, IdempotencyKey, Run, TaskInstance
+from evflow.core.specs import Graph
+from evflow.store.queries import Listing, find_resource, find_run, list_events, run_before
+from evflow.store.tables import select, select_one
 
 
 def answer(db: sqlite3.Connection, question: Question[Any]) -> Any:
     match question:
-        case PostWithKey(key):
+        case history.PostWithKey(key):
             return _earlier_post(db, key)
-        case RunWithId(dag_id, run_id):
+        case history.RunWithId(dag_id, run_id):
             return find_run(db, dag_id, run_id)
-        case RunWithDate(dag_id, date):
+        case history.RunWithDate(dag_id, date):
             return select_one(db, Run, "WHERE dag_id = ? AND logical_date = ?", dag_id, date)
-        case FingerprintsSeen(path):
+        case history.RunBefore(dag_id, date, is_scheduled):
+            return run_before(db, dag_id, date, "run_type != 'manual'" if is_scheduled else "TRUE")
+        case history.WholeRun(dag_id, run_id):
+            return _contents(db, run) if (run := find_run(db, dag_id, run_id)) else None
+        case history.ResourceWithKey(kind, key):
+            return find_resource(db, kind, key)
+        case history.FingerprintsSeen(path):
             return dict(db.execute("SELECT dag_id, fingerprint FROM seen_files WHERE path = ?", [os.fsencode(path)]))
     raise AssertionError(f"no answer to {question}")
+
+
+def _contents(db: sqlite3.Connection, run: Run) -> RunContents:
+    (graph,) = select(db, Graph, "WHERE id = ?", run.graph_id)
+    events = select(db, Event, "WHERE id IN (SELECT event_id FROM run_events WHERE run = ?) ORDER BY id", run.id)
+    return RunContents(run, graph, select(db, TaskInstance, "WHERE run = ?", run.id), events)
 
 
 def _earlier_post(db: sqlite3.Connection, key: str) -> EarlierPost | None:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from evflow.core.history import EventDetail
+from evflow.core.instants import Instant
 from evflow.core.records import Attempt, Delivery, Event, Run, SeenFile, TaskInstance, XCom
 from evflow.core.specs import Graph, TaskSpec
 from evflow.core.states import Outcome
@@ -50,6 +51,15 @@ def find_run(db: sqlite3.Connection, dag_id: str, run_id: str) -> Run | None:
     return select_one(db, Run, "WHERE dag_id = ? AND run_id = ?", dag_id, run_id)
 
 
+def run_before(db: sqlite3.Connection, dag_id: str, date: Instant, condition: str) -> Run | None:
+    rest = f"WHERE dag_id = ? AND logical_date < ? AND {condition} ORDER BY logical_date DESC"
+    return select_one(db, Run, rest, dag_id, date)
+
+
+def find_resource(db: sqlite3.Connection, kind: type[Kind], key: str) -> Kind | None:
+    return select_one(db, kind, "WHERE key = ?", key)
+
+
 def list_runs(db: sqlite3.Connection, listing: Listing) -> tuple[list[Run], int]:
     return _page(db, Run, listing)
 
@@ -79,7 +89,8 @@ def list_instances(db: sqlite3.Connection, listing: Listing) -> tuple[list[Insta
     graph_ids = _ids({run.graph_id for run in runs.values()})
     tasks = {graph.id: graph.tasks for graph in select(db, Graph, f"WHERE id {_ANY_OF}", graph_ids)}
     return [
-        InstanceDetail(each, runs[each.run], tasks[runs[each.run].graph_id][each.task_id]) for each in instances
+        InstanceDetail(each, runs[each.run], tasks[runs[each.run].graph_id].get(each.task_id) or TaskSpec(each.task_id))
+        for each in instances
     ], total
 
 
@@ -92,16 +103,15 @@ def list_xcoms(db: sqlite3.Connection, listing: Listing) -> tuple[list[XCom], in
     return _page(db, XCom, listing)
 
 
-def pull_xcoms(db: sqlite3.Connection, run: int, task_ids: list[str] | None, key: str) -> list[XCom]:
-    """With no tasks named, the latest value that any task pushed under the key."""
-    if task_ids is None:
-        return select(db, XCom, "WHERE run = ? AND key = ? ORDER BY timestamp DESC LIMIT 1", run, key)
-    return select(db, XCom, f"WHERE run = ? AND task_id {_ANY_OF} AND key = ?", run, _ids(task_ids), key)
-
-
 def seen_stamps(db: sqlite3.Connection, dag_ids: list[str]) -> dict[str, str | None]:
     """Each file that one of the DAGs has seen, with its stamp if they have all seen the same."""
     stamps = defaultdict(list)
     for seen in select(db, SeenFile, f"WHERE dag_id {_ANY_OF}", _ids(dag_ids)):
         stamps[seen.path].append(seen.stamp)
     return {path: each[0] if each.count(each[0]) == len(dag_ids) else None for path, each in stamps.items()}
+
+
+def pull_xcoms(db: sqlite3.Connection, run: int, task_ids: list[str] | None, key: str) -> list[XCom]:
+    if task_ids is None:
+        return select(db, XCom, "WHERE run = ? AND key = ? ORDER BY timestamp DESC LIMIT 1", run, key)
+    return select(db, XCom, f"WHERE run = ? AND key = ? AND task_id {_ANY_OF}", run, key, _ids(task_ids))

@@ -4,12 +4,14 @@ import sqlite3
 
 from evflow.core.records import (
     Attempt,
+    Callback,
     Dag,
     Dataset,
     Definition,
     Delivery,
     Event,
     ImportFailure,
+    Pool,
     Record,
     Run,
     RunEvent,
@@ -20,7 +22,7 @@ from evflow.core.specs import Graph
 from evflow.store.tables import TABLES, select
 
 _UNFINISHED = "SELECT id FROM runs WHERE ended_at IS NULL"
-_NUMBERED: list[type[Record]] = [ImportFailure, Dataset, Event, Delivery, Run, Attempt]
+_NUMBERED: list[type[Record]] = [ImportFailure, Dataset, Event, Delivery, Run, Attempt, Callback]
 
 
 def read_snapshot(db: sqlite3.Connection) -> Snapshot:
@@ -43,6 +45,8 @@ def read_snapshot(db: sqlite3.Connection) -> Snapshot:
             )""",
         ),
         attempts=select(db, Attempt, "WHERE ended_at IS NULL ORDER BY id"),
+        callbacks=select(db, Callback),
+        pools=select(db, Pool),
         last_ids={
             kind: db.execute(f"SELECT max(id) FROM {TABLES[kind].name}").fetchone()[0] or 0 for kind in _NUMBERED
         },

@@ -80,6 +80,10 @@ TABLES: dict[type, Table[Any]] = {
             Table(records.Attempt, "attempts", "id"),
             Table(records.XCom, "xcoms", "run, task_id, map_index, key"),
             Table(records.SeenFile, "seen_files", "path, dag_id", paths=["path"]),
+            Table(records.Callback, "callbacks", "id"),
+            Table(records.Pool, "pools", "key"),
+            Table(records.Variable, "variables", "key"),
+            Table(records.Connection, "connections", "key"),
         ]
     )
 }

@@ -1,10 +1,12 @@
-"""Timetables whose runs each cover the data interval from one tick to the next."""
+"""The built-in timetables."""
 
+import calendar
+from bisect import bisect_left, bisect_right
 from dataclasses import dataclass
 from datetime import datetime, tzinfo
 from zoneinfo import ZoneInfo
 
-from evflow.core.instants import Duration, Instant, Interval
+from evflow.core.instants import SECOND, Duration, Instant, Interval, to_datetime, to_instant
 from evflow.core.specs import DagSpec
 from evflow.core.timetable import Timetable
 from evflow.timetables.cron import Cron
@@ -15,12 +17,13 @@ class Every:
     """Ticks a fixed time apart. They count from wherever they start, so any instant is on one."""
 
     period: Duration
+    months: int = 0
 
     def after(self, instant: Instant) -> Instant:
-        return instant + self.period
+        return _add_months(instant, self.months) + self.period
 
     def before(self, instant: Instant) -> Instant:
-        return instant - self.period
+        return _add_months(instant, -self.months) - self.period
 
     def at_or_after(self, instant: Instant) -> Instant:
         return instant
@@ -29,11 +32,21 @@ class Every:
         return instant
 
     def latest_start(self, now: Instant) -> Instant:
-        return now - now % self.period - self.period
+        return self.before(now - now % (self.period + self.months * 30 * 86_400 * SECOND))
+
+
+def _add_months(instant: Instant, months: int) -> Instant:
+    if not months:
+        return instant
+    moment = to_datetime(instant)
+    year, month = divmod(moment.year * 12 + moment.month - 1 + months, 12)
+    return to_instant(moment.replace(year, month + 1, min(moment.day, calendar.monthrange(year, month + 1)[1])))
 
 
 @dataclass(frozen=True)
 class Periodic:
+    """Each run covers the time from one tick to the next."""
+
     ticks: Cron | Every
     first_start: Instant
     last_start: Instant | None
@@ -52,6 +65,49 @@ class Periodic:
     def manual_interval(self, logical_date: Instant) -> Interval:
         end = self.ticks.at_or_before(logical_date)
         return Interval(self.ticks.before(end), end)
+
+
+@dataclass(frozen=True)
+class Triggered:
+    """Each run is at its tick, and covers a fixed time up to it."""
+
+    ticks: Cron | Every
+    lookback: Duration
+    first: Instant
+    last: Instant | None
+    catchup: bool
+
+    def next_interval(self, last: Interval | None, now: Instant) -> Interval | None:
+        tick = max(self.first, self.ticks.after(last.end)) if last else self.first
+        # Of ticks that count from their start, any instant is the latest; only a missed one may move them.
+        if not self.catchup and self.ticks.after(tick) <= now:
+            tick = self.ticks.at_or_before(now - now % SECOND)
+        return None if self.last is not None and tick > self.last else self.manual_interval(tick)
+
+    def manual_interval(self, logical_date: Instant) -> Interval:
+        return Interval(logical_date - self.lookback, logical_date)
+
+
+@dataclass(frozen=True)
+class Listed:
+    dates: list[Instant]  # in order
+    first: Instant
+    last: Instant | None
+    catchup: bool
+    restricts_manual_runs: bool
+
+    def next_interval(self, last: Interval | None, now: Instant) -> Interval | None:
+        index = bisect_left(self.dates, max(self.first, last.end + 1) if last else self.first)
+        if not self.catchup:
+            index = max(index, bisect_right(self.dates, now) - 1)
+        if index == len(self.dates) or (self.last is not None and self.dates[index] > self.last):
+            return None
+        return Interval(self.dates[index], self.dates[index])
+
+    def manual_interval(self, logical_date: Instant) -> Interval:
+        if self.restricts_manual_runs and self.dates:
+            logical_date = self.dates[max(bisect_right(self.dates, logical_date) - 1, 0)]
+        return Interval(logical_date, logical_date)
 
 
 @dataclass(frozen=True)
@@ -74,10 +130,17 @@ def zone_named(name: str) -> tzinfo:
 
 def timetable_for(spec: DagSpec, since: Instant) -> Timetable:
     """With no start date, the first run is due at the first tick after `since`."""
-    schedule, start = spec.timetable, spec.start_date
+    schedule, start, end = spec.timetable, spec.start_date, spec.end_date
     assert schedule is not None
     if schedule.kind == "once":
-        return Once(since if start is None else start, spec.end_date)
-    ticks = Cron(schedule.cron, zone_named(spec.timezone)) if schedule.kind == "cron" else Every(schedule.delta)
-    first_start = ticks.at_or_before(since) if start is None else ticks.at_or_after(start)
-    return Periodic(ticks, first_start, spec.end_date, spec.catchup)
+        return Once(since if start is None else start, end)
+    if schedule.kind == "events":
+        first = since if start is None else start if spec.catchup else max(start, since)
+        return Listed(schedule.dates, first, end, spec.catchup, schedule.restrict_to_dates)
+    zone = zone_named(schedule.timezone or spec.timezone)
+    ticks = Cron(schedule.cron, zone) if schedule.kind == "cron" else Every(schedule.delta, schedule.months)
+    if schedule.lookback is not None:
+        return Triggered(
+            ticks, schedule.lookback, ticks.at_or_after(since if start is None else start), end, spec.catchup
+        )
+    return Periodic(ticks, ticks.at_or_before(since) if start is None else ticks.at_or_after(start), end, spec.catchup)

@@ -111,7 +111,7 @@ def _xcom_view(detail: InstanceDetail, xcom: XCom) -> dict[str, Json]:
 def _view(state: State, detail: InstanceDetail) -> Json:
     instance, run = detail.instance, detail.run
     live_run = state.runs.get(run.id)
-    live = live_run and live_run.tasks.get((instance.task_id, instance.map_index))
+    live = live_run and live_run.tasks.get(instance.task_id, {}).get(instance.map_index)
     started, ended = instance.started_at, instance.ended_at
     return {
         "dag_id": run.dag_id,

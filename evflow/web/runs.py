@@ -3,7 +3,7 @@
 from aiohttp import web
 
 from evflow.core import holds
-from evflow.core.inputs import CancelRun, TriggerRun
+from evflow.core.inputs import MarkRun, TriggerRun
 from evflow.core.instants import Interval
 from evflow.core.plain import Json
 from evflow.core.records import Run
@@ -96,7 +96,7 @@ async def cancel_run(request: web.Request) -> web.Response:
     engine = request.app[BACKEND].engine
     if (await Body.of(request, "state")).require("state", str).lower() != RunState.FAILED:
         raise Problem(400, 'state can only be set to "failed", which cancels the run.')
-    run = await engine.submit(CancelRun(requested_dag(request).dag_id, request.match_info["run_id"]))
+    run = await engine.submit(MarkRun(requested_dag(request).dag_id, request.match_info["run_id"], RunState.FAILED))
     return reply(_view(engine.state, run))
 
 

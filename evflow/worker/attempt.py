@@ -10,10 +10,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from evflow.core.effects import Launch
 from evflow.core.inputs import AttemptEnded
 from evflow.core.instants import SECOND
-from evflow.core.records import RETURN_VALUE
+from evflow.core.records import RETURN_VALUE, Launch
 from evflow.core.states import Outcome
 from evflow.exceptions import FailTask, SkipTask, TaskKilled, TaskTimeout
 from evflow.protocol import values

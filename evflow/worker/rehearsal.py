@@ -4,9 +4,8 @@ A fork shares its parent's memory until it writes to it, and Python writes to ev
 Those page faults are most of the time from an order to a task's first line, so a waiting fork takes them in advance.
 """
 
-from evflow.core.effects import Launch
 from evflow.core.instants import Interval
-from evflow.core.records import NOT_MAPPED, Event, Run
+from evflow.core.records import NOT_MAPPED, Event, Launch, Run
 from evflow.core.states import EventSource, RunType
 from evflow.protocol.messages import Execute, decode, encode
 from evflow.sdk import registry

@@ -7,10 +7,9 @@ from typing import Any
 import pendulum
 
 from evflow.core import inputs, records
-from evflow.core.effects import Launch
 from evflow.core.instants import Instant, to_datetime
 from evflow.core.names import clean_label, normalise_uri
-from evflow.core.records import RETURN_VALUE
+from evflow.core.records import RETURN_VALUE, Launch
 from evflow.exceptions import EvflowError
 from evflow.protocol import values
 from evflow.protocol.documents import check_document

@@ -4,11 +4,11 @@ import sqlite3
 from datetime import datetime
 
 from evflow.core import holds, inputs
-from evflow.core.effects import Kill, Launch, SetTimer
+from evflow.core.effects import Kill, SetTimer
 from evflow.core.history import NeedFacts
 from evflow.core.instants import SECOND, to_instant
 from evflow.core.machine import Core
-from evflow.core.records import Delivery, Event, Run, RunEvent, TaskInstance
+from evflow.core.records import Delivery, Event, Launch, Run, RunEvent, TaskInstance
 from evflow.core.state import Options
 from evflow.core.states import Outcome
 from evflow.sdk.describe import describe
@@ -78,15 +78,15 @@ class Scheduler:
         for dag in state.dags.values():
             assert not dag.pending or holds.delivery_hold(state, dag)
             assert all(holds.queued_run_hold(state, run) for run in dag.queued)
-        tasks = [task for run in state.runs.values() for task in run.tasks.values()]
+        tasks = [task for run in state.runs.values() for task in run.instances()]
         assert all(holds.task_hold(state, task) for task in tasks if task.record.state in ("none", "scheduled"))
 
         stored = read_snapshot(self.db)
-        assert stored.runs == [run.record for run in state.runs.values()]
+        assert stored.runs == [run.record for _, run in sorted(state.runs.items())]
         assert stored.attempts == [attempt.record for attempt in state.attempts.values()]
         assert sorted(map(repr, stored.dags)) == sorted(repr(dag.record) for dag in state.dags.values())
         assert sorted(map(repr, stored.instances)) == sorted(repr(task.record) for task in tasks)
-        pending = [delivery for dag in state.dags.values() for delivery, _ in dag.pending]
+        pending = [delivery for dag in state.dags.values() for delivery, *_ in dag.pending]
         assert stored.deliveries == sorted(pending, key=lambda delivery: delivery.id)
 
     # What users and workers do

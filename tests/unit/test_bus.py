@@ -6,7 +6,7 @@ import pytest
 from evflow import DAG, BashOperator, Dataset, EmptyOperator, On
 from evflow.core import holds, inputs
 from evflow.core.refusals import KeyReused, UnknownDataset
-from evflow.core.states import Outcome
+from evflow.core.states import Outcome, RunState
 from support.scheduler import at
 
 a, b, c = (Dataset(f"test://{name}") for name in "abc")
@@ -66,7 +66,9 @@ def test_a_consumer_of_16_inputs_never_runs_with_15_whatever_the_order_and_the_c
 def test_dataset_runs_get_rising_dates_when_the_clock_stops_or_goes_back(scheduler):
     scheduler.define(consumer(a))
     start = scheduler.now
-    scheduler.send(inputs.CancelRun("consumer", scheduler.trigger("consumer", logical_date=start + 2).run_id))
+    scheduler.send(
+        inputs.MarkRun("consumer", scheduler.trigger("consumer", logical_date=start + 2).run_id, RunState.FAILED)
+    )
     for _ in range(3):
         scheduler.post(a)
         scheduler.end_all()

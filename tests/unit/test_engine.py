@@ -8,8 +8,8 @@ import pytest
 
 from evflow import DAG, BashOperator, Dataset
 from evflow.core import inputs
-from evflow.core.effects import Launch
 from evflow.core.machine import Core
+from evflow.core.records import Launch
 from evflow.core.refusals import Conflict
 from evflow.core.state import Options
 from evflow.exceptions import EvflowError

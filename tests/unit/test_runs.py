@@ -8,9 +8,10 @@ import pytest
 from evflow import DAG, BashOperator, Dataset, EmptyOperator
 from evflow.core import holds, inputs
 from evflow.core.instants import SECOND
+from evflow.core.readiness import counted
 from evflow.core.records import XCom
 from evflow.core.refusals import Conflict, Invalid, UnknownDag
-from evflow.core.states import FINISHED_TASK_STATES, Outcome, TaskState
+from evflow.core.states import Outcome, RunState, TaskState
 from evflow.core.trigger_rules import TriggerRule, decide
 from evflow.store.tables import select
 from support.scheduler import at
@@ -34,11 +35,10 @@ def work(scheduler):
 def test_trigger_rules_decide_as_recorded():
     table = json.loads((Path(__file__).parents[1] / "conformance/tables/trigger_rules.json").read_text())
     names = {"run": "scheduled", "wait": "none", "skip": "skipped", "upstream_failed": "upstream_failed"}
-    rows = [row for row in table["rows"] if row["rule"] != "all_done_setup_success"]  # evflow has no setup tasks
-    assert len(rows) == 728
-    for row in rows:
-        ended = Counter(state for state in map(TaskState, row["upstream"]) if state in FINISHED_TASK_STATES)
-        assert decide(TriggerRule(row["rule"]), len(row["upstream"]), ended) == names[row["decision"]], row
+    assert len(table["rows"]) == 784
+    for row in table["rows"]:
+        upstream = Counter(counted(TaskState(state)) for state in row["upstream"])
+        assert decide(TriggerRule(row["rule"]), upstream) == names[row["decision"]], row
 
 
 def test_a_failure_spreads_and_the_last_tasks_decide_the_run(scheduler):
@@ -158,7 +158,7 @@ def test_cancelling_kills_the_attempts_which_keep_their_slots_until_they_end(mak
     run = start_one(scheduler)
     scheduler.trigger("job")
     first = scheduler.attempt().attempt_id
-    assert scheduler.send(inputs.CancelRun("job", run.run_id)).state == "failed"
+    assert scheduler.send(inputs.MarkRun("job", run.run_id, RunState.FAILED)).state == "failed"
     assert (scheduler.killed, list(scheduler.running)) == ([first], [first])
     scheduler.end(outcome=Outcome.SUCCESS)
     assert (scheduler.states("job", 0), scheduler.states("job", 1)) == ({"work": "failed"}, {"work": "running"})
@@ -175,7 +175,7 @@ def test_a_dag_at_its_limit_does_not_hold_up_another(make_scheduler):
         scheduler.trigger(dag_id)
     state = scheduler.core.state
     assert {
-        task.record.task_id: holds.task_hold(state, task) for run in state.runs.values() for task in run.tasks.values()
+        task.record.task_id: holds.task_hold(state, task) for run in state.runs.values() for task in run.instances()
     } == {
         "narrow0": None,
         "narrow1": "the DAG is at max_active_tasks=1",

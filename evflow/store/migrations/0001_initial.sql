@@ -14,7 +14,8 @@ CREATE TABLE dags (
     last_interval TEXT,
     latest_date INTEGER NOT NULL,
     dates_ahead TEXT NOT NULL,
-    baselines TEXT NOT NULL
+    baselines TEXT NOT NULL,
+    failures_in_a_row INTEGER NOT NULL
 ) STRICT, WITHOUT ROWID;
 
 CREATE TABLE definitions (
@@ -25,7 +26,8 @@ CREATE TABLE definitions (
 
 CREATE TABLE graphs (
     id TEXT PRIMARY KEY,
-    tasks TEXT NOT NULL
+    tasks TEXT NOT NULL,
+    groups TEXT NOT NULL
 ) STRICT;
 
 CREATE TABLE import_failures (
@@ -40,7 +42,8 @@ CREATE TABLE datasets (
     uri TEXT NOT NULL UNIQUE,
     extra TEXT NOT NULL,
     created_at INTEGER NOT NULL,
-    updated_at INTEGER NOT NULL
+    updated_at INTEGER NOT NULL,
+    aliases TEXT NOT NULL
 ) STRICT;
 
 CREATE TABLE events (
@@ -99,6 +102,7 @@ CREATE TABLE runs (
     reason TEXT,
     started_at INTEGER,
     ended_at INTEGER,
+    triggers_consumers INTEGER NOT NULL,
     UNIQUE (dag_id, run_id),
     UNIQUE (dag_id, logical_date)
 ) STRICT;
@@ -125,6 +129,9 @@ CREATE TABLE task_instances (
     started_at INTEGER,
     ended_at INTEGER,
     pid INTEGER,
+    length INTEGER,
+    skips TEXT NOT NULL,
+    note TEXT,
     PRIMARY KEY (run, task_id, map_index)
 ) STRICT, WITHOUT ROWID;
 
@@ -136,6 +143,8 @@ CREATE TABLE attempts (
     map_index INTEGER NOT NULL,
     try_number INTEGER NOT NULL,
     started_at INTEGER NOT NULL,
+    pool TEXT NOT NULL,
+    pool_slots INTEGER NOT NULL,
     deadline INTEGER,
     stop_cause TEXT,
     outcome TEXT,
@@ -164,3 +173,36 @@ CREATE TABLE seen_files (
     PRIMARY KEY (path, dag_id)
 ) STRICT, WITHOUT ROWID;
 CREATE INDEX seen_files_by_dag ON seen_files (dag_id);
+
+CREATE TABLE callbacks (
+    id INTEGER PRIMARY KEY,
+    launch TEXT NOT NULL,
+    is_running INTEGER NOT NULL,
+    crashes INTEGER NOT NULL
+) STRICT;
+
+CREATE TABLE pools (
+    key TEXT PRIMARY KEY,
+    slots INTEGER NOT NULL,
+    description TEXT,
+    include_deferred INTEGER NOT NULL
+) STRICT;
+INSERT INTO pools VALUES ('default_pool', 128, 'For every task that names no pool', FALSE);
+
+CREATE TABLE variables (
+    key TEXT PRIMARY KEY,
+    value TEXT NOT NULL,
+    description TEXT
+) STRICT;
+
+CREATE TABLE connections (
+    key TEXT PRIMARY KEY,
+    conn_type TEXT NOT NULL,
+    host TEXT,
+    login TEXT,
+    password TEXT,
+    schema TEXT,
+    port INTEGER,
+    extra TEXT,
+    description TEXT
+) STRICT;

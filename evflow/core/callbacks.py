@@ -1,0 +1,76 @@
+"""Callbacks. One is stored in the same commit as the end that it follows, so it runs at least once."""
+
+import math
+from dataclasses import replace
+
+from evflow.core import limits
+from evflow.core.effects import Notice
+from evflow.core.inputs import CallbackEnded
+from evflow.core.records import NOT_MAPPED, Attempt, Callback, Deletion, Launch, TaskInstance
+from evflow.core.state import LiveRun, State
+from evflow.core.states import MAX_CRASHES, Outcome, RunState, TaskState
+
+CALLBACK_FOR = {
+    TaskState.SUCCESS: "on_success_callback",
+    TaskState.FAILED: "on_failure_callback",
+    TaskState.UP_FOR_RETRY: "on_retry_callback",
+    TaskState.SKIPPED: "on_skipped_callback",
+}
+
+
+def owe_for_task(state: State, run: LiveRun, instance: TaskInstance, attempt: Attempt) -> None:
+    """For the state that the attempt has left the task in."""
+    name = CALLBACK_FOR.get(instance.state)
+    if name in run.graph.tasks[attempt.task_id].callbacks:
+        launch = Launch(attempt.id, "", run.record, run.events, attempt.task_id, attempt.map_index, attempt.try_number)
+        _owe(state, replace(launch, callback=name, reason=instance.reason))
+
+
+def owe_for_run(state: State, run: LiveRun) -> None:
+    name = "on_success_callback" if run.record.state is RunState.SUCCESS else "on_failure_callback"
+    if name in run.dag.spec.callbacks:
+        _owe(state, Launch(0, "", run.record, run.events, "", NOT_MAPPED, 0, callback=name, reason=run.record.reason))
+
+
+def _owe(state: State, launch: Launch) -> None:
+    callback_id = state.next_id(Callback)
+    callback = Callback(callback_id, replace(launch, callback_id=callback_id, run=replace(launch.run)))
+    state.save(callback)
+    add(state, callback)
+
+
+def add(state: State, callback: Callback) -> None:
+    state.callbacks[callback.id] = callback
+    if callback.is_running:
+        limits.claim(state, limits.callback_claims(callback.launch))
+    else:
+        state.ready.add(callback, (-math.inf,))  # first, to take over the process and the slot of its attempt
+
+
+def launch(state: State, callback: Callback) -> None:
+    callback.is_running = True
+    state.save(callback)
+    add(state, callback)
+    state.emit(replace(callback.launch, file=state.dags[callback.launch.run.dag_id].spec.file))
+
+
+def callback_ended(state: State, report: CallbackEnded) -> None:
+    callback = state.callbacks.get(report.callback_id)
+    if callback is None or not callback.is_running:
+        return
+    order = callback.launch
+    limits.release(state, limits.callback_claims(order))
+    callback.is_running = False
+    callback.crashes += report.outcome is Outcome.INTERRUPTED
+    if report.outcome is Outcome.UNSTARTED:
+        state.dags[order.run.dag_id].loaded = False
+    if report.outcome in (Outcome.UNSTARTED, Outcome.INTERRUPTED) and callback.crashes <= MAX_CRASHES:
+        state.save(callback)
+        add(state, callback)
+        return
+    del state.callbacks[callback.id]
+    state.save(Deletion(Callback, {"id": callback.id}))
+    if report.outcome is not Outcome.SUCCESS:
+        owner = f"task {order.task_id}" if order.task_id else "the DAG"
+        text = f"{order.run.dag_id} {order.run.run_id}: the {order.callback} of {owner} failed: {report.reason}"
+        state.emit(Notice(text, is_warning=True))

@@ -1,0 +1,173 @@
+"""Users' changes to runs, finished or not: clearing, marking, notes and deleting; and a run's own time limit.
+
+Each takes the run's records, from memory or from history, changes them, and then loads the run anew. So there is one
+way to arrive at a live run, and it is the one that every restart takes.
+"""
+
+from evflow.core import attempts, callbacks, instances, runs
+from evflow.core.history import RunContents, WholeRun
+from evflow.core.inputs import ClearTasks, DeleteRun, MarkRun, MarkTasks, RunDeadlinePassed, SetNote
+from evflow.core.instants import SECOND
+from evflow.core.records import NOT_MAPPED, Attempt, Deletion, Run, RunEvent, TaskInstance, XCom
+from evflow.core.refusals import Conflict, NotFound, UnknownRun
+from evflow.core.specs import Graph
+from evflow.core.state import LiveRun, State
+from evflow.core.states import FAILED_TASK_STATES, FINISHED_TASK_STATES, RunState, TaskState
+
+
+def clear_tasks(state: State, request: ClearTasks) -> Run:
+    dag = state.active_dag(request.dag_id)
+    contents = _open(state, request.dag_id, request.run_id)
+    wanted = None if request.instances is None else set(request.instances)
+    for record in contents.instances:
+        if wanted is None or (record.task_id, record.map_index) in wanted:
+            _clear(state, record)
+    _adopt(state, contents, dag.spec.graph)
+    present = {record.task_id for record in contents.instances}
+    contents.instances += [each for each in runs.new_instances(state, dag, contents.run) if each.task_id not in present]
+    for record in contents.instances:
+        state.save(record)
+    if request.reopens_run:
+        _reopen(contents.run)
+    return _close(state, contents)
+
+
+def mark_tasks(state: State, request: MarkTasks) -> Run:
+    contents = _open(state, request.dag_id, request.run_id)
+    marked = set(request.instances)
+    downstream = descendants(contents.graph, {task_id for task_id, _ in marked})
+    for record in contents.instances:
+        if (record.task_id, record.map_index) in marked:
+            instances.set_state(state, record, request.state, f"it was marked {request.state}")
+        elif record.task_id in downstream and record.state in FAILED_TASK_STATES:
+            _clear(state, record)
+    _reopen(contents.run)
+    return _close(state, contents)
+
+
+def mark_run(state: State, request: MarkRun) -> Run:
+    contents = _open(state, request.dag_id, request.run_id)
+    run = contents.run
+    if request.state is RunState.QUEUED:
+        _reopen(run)
+        return _close(state, contents)
+    was_cancelled = request.state is RunState.FAILED and run.ended_at is None
+    reason = "was cancelled" if was_cancelled else f"was marked {request.state}"
+    for record in contents.instances:
+        if request.state is RunState.SUCCESS and record.state not in (TaskState.SUCCESS, TaskState.REMOVED):
+            instances.set_state(state, record, TaskState.SUCCESS, f"its run {reason}")
+        elif record.state not in FINISHED_TASK_STATES:
+            to = TaskState.FAILED if record.state is TaskState.RUNNING else TaskState.SKIPPED
+            instances.set_state(state, record, to, f"its run {reason}")
+    runs.record_end(state, run, request.state, f"it {reason}")
+    return _close(state, contents)
+
+
+def run_deadline_passed(state: State, timer: RunDeadlinePassed) -> None:
+    run = state.runs.get(timer.run)
+    if run is None or (deadline := runs.deadline(run)) is None or deadline > state.now:
+        return
+    for task in run.instances():
+        if task.record.state not in (*FINISHED_TASK_STATES, TaskState.NONE):
+            instances.set_state(state, task.record, TaskState.SKIPPED, "its run timed out")
+    limit = (run.dag.spec.run_timeout or 0) / SECOND
+    runs.record_end(state, run.record, RunState.FAILED, f"it timed out after its dagrun_timeout of {limit:g} s")
+    callbacks.owe_for_run(state, run)
+    _close(state, _contents_of(run))
+
+
+def set_note(state: State, request: SetNote) -> None:
+    contents = _open(state, request.dag_id, request.run_id)
+    targets: list[Run | TaskInstance] = [contents.run]
+    if request.instance:
+        targets = [each for each in contents.instances if (each.task_id, each.map_index) == request.instance]
+        if not targets:
+            raise NotFound(f"The run {request.run_id!r} has no task {request.instance[0]!r} at that index.")
+    targets[0].note = request.note
+    state.save(targets[0])
+    state.save(contents.run)
+
+
+def delete_run(state: State, request: DeleteRun) -> None:
+    run = _open(state, request.dag_id, request.run_id).run
+    if run.ended_at is None or any(attempt.record.run == run.id for attempt in state.attempts.values()):
+        raise Conflict(f"The run {run.run_id!r} has not ended. Cancel it first, and wait for its tasks to stop.")
+    state.save(run)  # which tells the history mechanism that answers about it are outdated
+    for kind in (XCom, Attempt, TaskInstance, RunEvent):
+        state.save(Deletion(kind, {"run": run.id}))
+    state.save(Deletion(Run, {"id": run.id}))
+    instances.wake_later_runs(state, state.dags[run.dag_id], run.id)
+
+
+def descendants(graph: Graph, task_ids: set[str]) -> set[str]:
+    found, frontier = set[str](), [task_id for task_id in task_ids if task_id in graph.tasks]
+    while frontier:
+        reached = set(graph.tasks[frontier.pop()].downstream) - found
+        found |= reached
+        frontier += reached
+    return found
+
+
+def _open(state: State, dag_id: str, run_id: str) -> RunContents:
+    dag = state.dags.get(dag_id)
+    for run in (*dag.running.values(), *dag.queued) if dag else ():
+        if run.record.run_id == run_id:
+            return _contents_of(run)
+    if contents := state.recall(WholeRun(dag_id, run_id)):
+        return contents
+    raise UnknownRun(dag_id, run_id)
+
+
+def _contents_of(run: LiveRun) -> RunContents:
+    return RunContents(run.record, run.graph, [*(task.record for task in run.instances()), *run.strays], run.events)
+
+
+def _clear(state: State, record: TaskInstance) -> None:
+    instances.set_state(state, record, TaskState.NONE, None)
+    record.retries_used = record.crashes = 0
+    record.started_at = record.ended_at = record.pid = record.length = None
+    record.skips = []
+
+
+def _adopt(state: State, contents: RunContents, graph: Graph) -> None:
+    for record in contents.instances:
+        spec = graph.tasks.get(record.task_id)
+        is_gone = spec is None or (spec.expansion is None and record.map_index != NOT_MAPPED)
+        if is_gone and record.state is not TaskState.REMOVED:
+            instances.set_state(state, record, TaskState.REMOVED, "the DAG no longer has this task")
+    # A task that is no longer mapped needs an instance of its own.
+    contents.instances += [
+        TaskInstance(contents.run.id, task_id, NOT_MAPPED, state.now)
+        for task_id in {each.task_id for each in contents.instances}
+        - {each.task_id for each in contents.instances if each.map_index == NOT_MAPPED}
+        if task_id in graph.tasks and graph.tasks[task_id].expansion is None
+    ]
+    contents.graph, contents.run.graph_id = graph, graph.id
+
+
+def _reopen(run: Run) -> None:
+    if run.ended_at is not None:
+        run.state, run.reason, run.started_at, run.ended_at = RunState.QUEUED, None, None, None
+
+
+def _close(state: State, contents: RunContents) -> Run:
+    record, dag = contents.run, state.dags[contents.run.dag_id]
+    record.updated_at = state.now
+    state.save(record)
+    old = state.runs.get(record.id)
+    if old:
+        runs.unload(state, old)
+    new = runs.load(state, contents) if record.ended_at is None else None
+    for task in old.instances() if old else ():
+        if (attempt := task.attempt) is None:
+            continue
+        if new and task.record.state is TaskState.RUNNING:
+            attempts.link(attempt, new.tasks[task.record.task_id][task.record.map_index])
+        else:
+            attempts.supersede(state, attempt, task.record.reason or "it was cleared")
+            callbacks.owe_for_task(state, task.run, task.record, attempt.record)
+    if new and record.state is RunState.RUNNING:
+        runs.judge_all(state, new)
+    instances.wake_later_runs(state, dag, record.id)
+    state.review(dag)
+    return record

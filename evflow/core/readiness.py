@@ -1,0 +1,67 @@
+"""Whether a task may go ahead, as far as the other tasks of its run are concerned."""
+
+from collections import Counter
+
+from evflow.core.records import NOT_MAPPED
+from evflow.core.specs import TaskSpec
+from evflow.core.state import LiveTask
+from evflow.core.states import FAILED_TASK_STATES, FINISHED_TASK_STATES, TaskState
+from evflow.core.trigger_rules import TriggerRule, decide
+
+Verdict = tuple[TaskState, str | None]  # as from `decide`, with the reason
+
+
+def share_lanes(first: TaskSpec, second: TaskSpec) -> bool:
+    """In a mapped group, each index of a task follows only the same index upstream."""
+    return first.expansion is not None and first.expansion == second.expansion
+
+
+def verdict(task: LiveTask) -> Verdict:
+    run, spec = task.run, task.spec
+    if skipper := run.skipped_by.get(
+        (spec.task_id, task.record.map_index), run.skipped_by.get((spec.task_id, NOT_MAPPED))
+    ):
+        return TaskState.SKIPPED, f"task {skipper} chose not to follow it"
+
+    upstream = run.upstream_states[spec.task_id]
+    if spec.expansion:
+        in_lane = [task_id for task_id in spec.upstream if share_lanes(spec, run.graph.tasks[task_id])]
+        upstream = upstream + _states(task, in_lane)
+    decision = decide(spec.trigger_rule, upstream)
+    if decision is TaskState.SCHEDULED:
+        return _setups_verdict(task)
+    if decision is TaskState.NONE:
+        waiting = f"{upstream[TaskState.NONE]} of {upstream.total()}"
+        return decision, f"waiting for {waiting} upstream tasks (trigger rule {spec.trigger_rule})"
+    ended = ", ".join(f"{count} {state}" for state, count in upstream.items() if count and state is not TaskState.NONE)
+    return decision, f"its trigger rule is {spec.trigger_rule} and upstream are: {ended}"
+
+
+def _setups_verdict(task: LiveTask) -> Verdict:
+    """Whatever its rule, a task needs all the setups above it. A teardown needs just one of its own."""
+    if not task.spec.setups or task.spec.trigger_rule is TriggerRule.ALWAYS:
+        return TaskState.SCHEDULED, None
+    setups = _states(task, task.spec.setups)
+    failed = sum(setups[state] for state in FAILED_TASK_STATES)
+    if setups[TaskState.NONE]:
+        return TaskState.NONE, "waiting for a setup task"
+    if task.spec.trigger_rule is TriggerRule.ALL_DONE_SETUP_SUCCESS and setups[TaskState.SUCCESS]:
+        return TaskState.SCHEDULED, None
+    if failed:
+        return TaskState.UPSTREAM_FAILED, "its setup task failed"
+    return (
+        (TaskState.SKIPPED, "its setup task was skipped") if setups[TaskState.SKIPPED] else (TaskState.SCHEDULED, None)
+    )
+
+
+def _states(task: LiveTask, task_ids: list[str]) -> Counter[TaskState]:
+    states: Counter[TaskState] = Counter()
+    for task_id in task_ids:
+        instances, index = task.run.tasks[task_id], task.record.map_index
+        is_in_lane = index in instances and share_lanes(task.spec, task.run.graph.tasks[task_id])
+        states.update(counted(each.record.state) for each in ([instances[index]] if is_in_lane else instances.values()))
+    return states
+
+
+def counted(state: TaskState) -> TaskState:
+    return state if state in FINISHED_TASK_STATES else TaskState.NONE
