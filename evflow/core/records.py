@@ -136,6 +136,8 @@ class TaskInstance:
     length: int | None = None  # how many items its result gives a task that is mapped over it
     skips: list[str] = field(default_factory=list)  # the tasks that it chose not to follow
     note: str | None = None
+    rendered: dict[str, Json] = field(default_factory=dict)  # its templated fields, cut short and without secrets
+    map_label: str | None = None  # its rendered map_index_template
 
 
 @dataclass
@@ -183,7 +185,7 @@ class Launch:
     attempt_id: int  # for a task's callback, the attempt that it follows; 0 for a DAG's
     file: str
     run: Run
-    events: list[Event]
+    events: list[Event] | None  # None if there are so many that a task which wants them has to ask
     task_id: str  # empty for a DAG's callback
     map_index: int
     try_number: int

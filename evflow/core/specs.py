@@ -96,7 +96,7 @@ class Subscription:
 
 @dataclass(frozen=True)
 class TimetableSpec:
-    kind: Literal["cron", "delta", "once", "events", "custom"]  # a custom one is evaluated by a worker
+    kind: Literal["cron", "delta", "once", "continuous", "events", "custom"]  # a worker evaluates a custom one
     cron: str = ""
     delta: Duration = 0
     months: int = 0  # added to `delta`
@@ -133,6 +133,10 @@ class DagSpec:
     params: dict[str, Json] = field(default_factory=dict)  # by name: "schema", "description" and any "value"
     task_dates: dict[str, list[Instant | None]] = field(default_factory=dict)  # start and end, if not the DAG's
     display: dict[str, Json] = field(default_factory=dict)  # what is only shown
+
+    @property
+    def has_own_timetable(self) -> bool:
+        return self.timetable is not None and self.timetable.kind == "custom"
 
     @property
     def place(self) -> str:

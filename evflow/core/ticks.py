@@ -11,13 +11,9 @@ from evflow.core.states import RunType
 
 def adopt_timetable(state: State, dag: LiveDag) -> None:
     spec = dag.spec
-    is_built_in = spec.timetable and not _is_custom(dag)
+    is_built_in = spec.timetable and not spec.has_own_timetable
     dag.timetable = state.options.timetable_for(spec, dag.record.timetable_since) if is_built_in else None
     _look_ahead(state, dag)
-
-
-def _is_custom(dag: LiveDag) -> bool:
-    return dag.spec.timetable is not None and dag.spec.timetable.kind == "custom"
 
 
 def _look_ahead(state: State, dag: LiveDag) -> None:
@@ -27,14 +23,14 @@ def _look_ahead(state: State, dag: LiveDag) -> None:
 
 def ask_worker(state: State, dag: LiveDag) -> None:
     """A user's own timetable is user code."""
-    if _is_custom(dag) and not holds.code_hold(state, dag):
+    if dag.spec.has_own_timetable and not holds.code_hold(state, dag):
         dag.next_interval = None
         state.emit(FindTick(dag.dag_id, dag.spec.file, dag.record.last_interval))
 
 
 def tick_found(state: State, found: TickFound) -> None:
     dag = state.dags[found.dag_id]
-    if _is_custom(dag) and found.last == dag.record.last_interval:
+    if dag.spec.has_own_timetable and found.last == dag.record.last_interval:
         dag.next_interval, dag.next_due = found.interval, found.due
         state.review(dag)
 

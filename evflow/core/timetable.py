@@ -1,10 +1,17 @@
 """What the core needs from a time schedule."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Protocol
 
 from evflow.core.instants import Instant, Interval
 from evflow.core.specs import DagSpec
+
+
+@dataclass(frozen=True)
+class Tick:
+    interval: Interval  # its run's logical date is the start
+    due: Instant
 
 
 class Timetable(Protocol):

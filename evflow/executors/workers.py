@@ -107,6 +107,10 @@ class Workers:
             return await self.process_for(file)
         return (await self._import(file, is_burst=False)).process
 
+    async def ask(self, file: str, order: Order) -> Message:
+        """Give one order to a fresh process that has the file imported. Raises ImportFailed."""
+        return await self._ask(await self.process_for(file), order)
+
     def forget(self, file: str) -> None:
         """The next attempt imports the file anew."""
         if (task := self._imports.pop(file, None)) and task.done():

@@ -5,8 +5,10 @@ from dataclasses import dataclass, field
 
 from evflow.core import plain
 from evflow.core.inputs import AttemptEnded
+from evflow.core.instants import Instant, Interval
 from evflow.core.records import Launch, XCom
 from evflow.core.specs import DagSpec
+from evflow.core.timetable import Tick
 
 # Orders from the server
 
@@ -43,6 +45,24 @@ class Execute:
 
     launch: Launch
     log_path: str
+
+
+@dataclass
+class FindTicks:
+    """Ask a DAG's own timetable, answer with Ticks, and end."""
+
+    dag_id: str
+    last: Interval | None
+    count: int = 1
+    dates: Interval | None = None  # in place of the DAG's start and end, and with catch-up
+
+
+@dataclass
+class FindManualInterval:
+    """Likewise."""
+
+    dag_id: str
+    logical_date: Instant
 
 
 @dataclass
@@ -85,6 +105,12 @@ class Parsed:
 
 
 @dataclass
+class Ticks:
+    ticks: list[Tick] = field(default_factory=list)
+    error: str | None = None
+
+
+@dataclass
 class PullXComs:
     task_ids: list[str] | None
     key: str
@@ -96,9 +122,9 @@ class Push:
     value: str
 
 
-Order = Fork | Preload | Parse | Load | Execute | Reply
+Order = Fork | Preload | Parse | Load | Execute | FindTicks | FindManualInterval | Reply
 Request = PullXComs | Push
-Message = Order | Request | Hello | ChildExited | Loaded | Parsed | AttemptEnded
+Message = Order | Request | Hello | ChildExited | Loaded | Parsed | Ticks | AttemptEnded
 
 _KINDS = {kind.__name__: kind for kind in Message.__args__}
 for _kind in _KINDS.values():

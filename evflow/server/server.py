@@ -21,6 +21,7 @@ from evflow.server.loader import Loader
 from evflow.server.settings import Settings
 from evflow.server.supervisor import Supervisor
 from evflow.server.tasks import Tasks, owned_tasks
+from evflow.server.timetables import Timetables
 from evflow.store import queries
 from evflow.store.database import Store, open_store
 from evflow.timetables.intervals import timetable_for
@@ -39,6 +40,7 @@ class Backend:
     home: Home
     engine: Engine
     store: Store
+    timetables: Timetables
 
 
 class Server:
@@ -51,7 +53,7 @@ class Server:
         self._watcher = Watcher()
         self._file_threads = ThreadPoolExecutor(8, "evflow-files")  # hashing must not use up the loop's own pool
         self._file_triggers: dict[str, asyncio.Task[None]] = {}
-        self.backend = Backend(settings, home, engine, store)
+        self.backend = Backend(settings, home, engine, store, Timetables(workers))
         self.loader = Loader(settings.dags, engine, workers, self._watcher, tasks)
         self._supervisor = Supervisor(engine, store, home, executor, self.loader, tasks)
 
@@ -114,4 +116,4 @@ async def stopped_server(settings: Settings) -> AsyncIterator[Backend]:
     async with open_store(home.database) as store, owned_tasks() as tasks:
         engine = Engine(store.writer, await _restore(settings, store))
         tasks.start(engine.run(), "engine")
-        yield Backend(settings, home, engine, store)
+        yield Backend(settings, home, engine, store, Timetables(None))

@@ -8,7 +8,7 @@ from zoneinfo import ZoneInfo
 
 from evflow.core.instants import SECOND, Duration, Instant, Interval, to_datetime, to_instant
 from evflow.core.specs import DagSpec
-from evflow.core.timetable import Timetable
+from evflow.core.timetable import Tick, Timetable
 from evflow.timetables.cron import Cron
 
 
@@ -123,6 +123,29 @@ class Once:
         return Interval(logical_date, logical_date)
 
 
+@dataclass(frozen=True)
+class Continuous:
+    """A run is due whenever there is room for one, and covers the time since the last."""
+
+    first: Instant
+    last: Instant | None
+
+    def next_interval(self, last: Interval | None, now: Instant) -> Interval | None:
+        start = last.end if last else self.first
+        end = max(now, start + 1)
+        return None if self.last is not None and end > self.last else Interval(start, end)
+
+    def manual_interval(self, logical_date: Instant) -> Interval:
+        return Interval(logical_date, logical_date)
+
+
+def ticks_after(timetable: Timetable, last: Interval | None, now: Instant, count: int) -> list[Tick]:
+    ticks: list[Tick] = []
+    while len(ticks) < count and (last := timetable.next_interval(last, now)):
+        ticks.append(Tick(last, last.end))
+    return ticks
+
+
 def zone_named(name: str) -> tzinfo:
     fixed = datetime.strptime(name, "%z").tzinfo if name.startswith(("+", "-")) else None
     return fixed or ZoneInfo(name)
@@ -134,6 +157,8 @@ def timetable_for(spec: DagSpec, since: Instant) -> Timetable:
     assert schedule is not None
     if schedule.kind == "once":
         return Once(since if start is None else start, end)
+    if schedule.kind == "continuous":
+        return Continuous(since if start is None else start, end)
     if schedule.kind == "events":
         first = since if start is None else start if spec.catchup else max(start, since)
         return Listed(schedule.dates, first, end, spec.catchup, schedule.restrict_to_dates)

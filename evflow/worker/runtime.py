@@ -124,7 +124,7 @@ def make_context(launch: Launch, task: BaseOperator, channel: Channel) -> Contex
         "data_interval_start": run.data_interval_start,
         "ds": ts[:10],
         "ds_nodash": ts[:10].replace("-", ""),
-        "events": [Event.of(record) for record in launch.events],
+        "events": [Event.of(record) for record in launch.events or ()],
         "logical_date": run.logical_date,
         "outlet_events": OutletEvents(task.outlets),
         "outlets": task.outlets,

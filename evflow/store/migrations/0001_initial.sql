@@ -132,6 +132,8 @@ CREATE TABLE task_instances (
     length INTEGER,
     skips TEXT NOT NULL,
     note TEXT,
+    rendered TEXT NOT NULL,
+    map_label TEXT,
     PRIMARY KEY (run, task_id, map_index)
 ) STRICT, WITHOUT ROWID;
 

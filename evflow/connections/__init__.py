@@ -1,0 +1,1 @@
+"""Connections in the forms that people write them in."""

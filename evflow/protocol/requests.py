@@ -1,0 +1,78 @@
+"""What user code in a worker asks of the server. Each is answered by a Reply, whose value the class's docstring names."""
+
+from dataclasses import dataclass
+
+from evflow.core.instants import Instant
+
+
+@dataclass
+class PushXCom:
+    """None, once it is stored for the attempt that asks."""
+
+    key: str
+    value: str
+
+
+@dataclass
+class PullXComs:
+    """XComs, latest first. A field that is None matches all."""
+
+    dag_id: str
+    run_id: str
+    task_ids: list[str] | None
+    key: str | None
+    map_indexes: list[int] | None = None
+    up_to: Instant | None = None  # in place of the run id: all runs up to this logical date
+    wants_one: bool = False  # only the latest, or if that task is mapped, its value at each index
+
+
+@dataclass
+class GetVariable:
+    """The Variable, or None."""
+
+    key: str
+
+
+@dataclass
+class SetVariable:
+    """None. A value of None deletes it."""
+
+    key: str
+    value: str | None
+    description: str | None = None
+
+
+@dataclass
+class GetConnection:
+    """The Connection, or None."""
+
+    key: str
+
+
+@dataclass
+class FindRun:
+    """The latest Run that matches, or None."""
+
+    dag_id: str
+    run_id: str | None = None
+    before: Instant | None = None
+    state: str | None = None
+    with_manual: bool = True
+
+
+@dataclass
+class FindInstances:
+    """The run's TaskInstances."""
+
+    run: int
+
+
+@dataclass
+class FindEvents:
+    """The Events of a run, or else the latest of a dataset or an alias, oldest first."""
+
+    run: int | None = None
+    uri: str | None = None
+
+
+Request = PushXCom | PullXComs | GetVariable | SetVariable | GetConnection | FindRun | FindInstances | FindEvents
