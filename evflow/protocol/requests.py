@@ -1,4 +1,4 @@
-"""What user code in a worker asks of the server. Each is answered by a Reply, whose value the class's docstring names."""
+"""What user code in a worker asks of the server. Each docstring names the value of the Reply."""
 
 from dataclasses import dataclass
 
