@@ -1,6 +1,15 @@
 """Exceptions that DAG authors raise or catch."""
 
-__all__ = ["DagError", "EvflowError", "FailTask", "SkipTask", "TaskKilled", "TaskTimeout"]
+__all__ = [
+    "DagError",
+    "EvflowError",
+    "FailTask",
+    "NotFoundError",
+    "ParamError",
+    "SkipTask",
+    "TaskKilled",
+    "TaskTimeout",
+]
 
 
 class EvflowError(Exception):
@@ -9,6 +18,14 @@ class EvflowError(Exception):
 
 class DagError(EvflowError):
     """A DAG is defined wrongly."""
+
+
+class NotFoundError(EvflowError):
+    """There is no connection of that name."""
+
+
+class ParamError(EvflowError, ValueError):
+    """A param's value does not fit its schema, or is missing."""
 
 
 class SkipTask(EvflowError):

@@ -43,7 +43,7 @@ async def _run(settings: Settings, listener: socket.socket, address: str, token:
     stop = asyncio.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
-    workers = Workers(settings.dags, Home(settings.home).roster, settings.parse_timeout)
+    workers = Workers(settings.dags, Home(settings.home).roster, settings.parse_timeout, address)
     try:
         if survivors := await workers.start():
             log.warning("Ended %d worker processes that had outlived the last server.", survivors)
@@ -60,6 +60,7 @@ async def _run(settings: Settings, listener: socket.socket, address: str, token:
             await asyncio.to_thread(print, banner(server, address), flush=True)
             async with serving(server.backend, listener, token):
                 await stop.wait()
+                server.begin_stopping()
                 log.info("Stopping.")
     finally:
         await workers.close()

@@ -2,7 +2,7 @@
 
 from evflow.core import callbacks, holds, instances, limits, tasks
 from evflow.core.effects import Kill, Notice, SetTimer
-from evflow.core.inputs import AttemptBegan, AttemptEnded, DeadlinePassed, PushXCom
+from evflow.core.inputs import AttemptBegan, AttemptEnded, DeadlinePassed, PushXCom, Rendered
 from evflow.core.instants import SECOND
 from evflow.core.ready_queue import Gate
 from evflow.core.records import Attempt, Callback, Deletion, Launch, XCom
@@ -44,7 +44,9 @@ def _launch(state: State, task: LiveTask) -> None:
     map_length = len(run.tasks[spec.task_id]) if spec.expansion else None
     retries_left = spec.retries - instance.retries_used
     state.emit(
-        Launch(attempt_id, run.dag.spec.file, run.record, run.events, *which, spec.timeout, map_length, retries_left)
+        Launch(
+            attempt_id, run.dag.spec.file, run.record, run.few_events, *which, spec.timeout, map_length, retries_left
+        )
     )
 
 
@@ -63,12 +65,18 @@ def attempt_began(state: State, report: AttemptBegan) -> None:
     attempt = state.attempts.get(report.attempt_id)
     if not attempt or not attempt.task:
         return
-    attempt.task.record.pid = report.pid
+    _note_process(attempt.task, report.pid, report.rendered)
     state.save(attempt.task.record)
     if (timeout := attempt.task.spec.timeout) is not None:
         attempt.record.deadline = report.at + timeout
         state.save(attempt.record)
         state.emit(SetTimer(DeadlinePassed(report.attempt_id), attempt.record.deadline))
+
+
+def _note_process(task: LiveTask, pid: int | None, rendered: Rendered | None) -> None:
+    task.record.pid = pid or task.record.pid
+    if rendered:
+        task.record.rendered, task.record.map_label = rendered.fields, rendered.map_label
 
 
 def deadline_passed(state: State, timer: DeadlinePassed) -> None:
@@ -91,10 +99,13 @@ def supersede(state: State, attempt: LiveAttempt, reason: str) -> None:
 
 
 def push_xcom(state: State, push: PushXCom) -> None:
-    attempt = state.attempts.get(push.attempt_id)
-    if not attempt or not attempt.task:
-        raise Conflict("This attempt has been superseded, so its values are not stored.")
-    _save_xcom(state, attempt.task, push.key, push.value)
+    attempt, callback = state.attempts.get(push.attempt_id), state.callbacks.get(push.callback_id or 0)
+    if callback and (launch := callback.launch).task_id:
+        state.save(XCom(launch.run.id, launch.task_id, launch.map_index, push.key, push.value, state.now))
+    elif attempt and attempt.task:
+        _save_xcom(state, attempt.task, push.key, push.value)
+    else:
+        raise Conflict("The task's attempt is over or has been superseded, so its values are not stored.")
 
 
 def _save_xcom(state: State, task: LiveTask, key: str, value: str) -> None:
@@ -113,7 +124,8 @@ def attempt_ended(state: State, report: AttemptEnded) -> None:
     if record.deadline is not None:
         state.emit(SetTimer(DeadlinePassed(record.id), None))
     if task:
-        task.attempt, task.record.pid = None, report.pid or task.record.pid
+        task.attempt = None
+        _note_process(task, report.pid, report.rendered)
         _apply(state, task, record, report)
         callbacks.owe_for_task(state, task.run, task.record, record)
 
@@ -125,7 +137,8 @@ def _verdict(attempt: LiveAttempt, report: AttemptEnded) -> tuple[Outcome, str |
         return report.outcome, report.reason
     if task is None:
         return Outcome.INTERRUPTED, attempt.record.reason
-    if cause is StopCause.TIMEOUT:
+    was_in_time = report.at is not None and report.at <= (attempt.record.deadline or 0)
+    if cause is StopCause.TIMEOUT and not was_in_time:
         return Outcome.FAILED, f"it timed out after its execution_timeout of {(task.spec.timeout or 0) / SECOND:g} s"
     if cause is StopCause.SHUTDOWN and report.outcome in (Outcome.FAILED, Outcome.INTERRUPTED):
         return Outcome.INTERRUPTED, "the server was stopped"

@@ -22,14 +22,17 @@ def owe_for_task(state: State, run: LiveRun, instance: TaskInstance, attempt: At
     """For the state that the attempt has left the task in."""
     name = CALLBACK_FOR.get(instance.state)
     if name in run.graph.tasks[attempt.task_id].callbacks:
-        launch = Launch(attempt.id, "", run.record, run.events, attempt.task_id, attempt.map_index, attempt.try_number)
-        _owe(state, replace(launch, callback=name, reason=instance.reason))
+        which = attempt.task_id, attempt.map_index, attempt.try_number
+        launch = Launch(attempt.id, "", run.record, run.few_events, *which, callback=name, reason=instance.reason)
+        _owe(state, launch)
 
 
 def owe_for_run(state: State, run: LiveRun) -> None:
     name = "on_success_callback" if run.record.state is RunState.SUCCESS else "on_failure_callback"
     if name in run.dag.spec.callbacks:
-        _owe(state, Launch(0, "", run.record, run.events, "", NOT_MAPPED, 0, callback=name, reason=run.record.reason))
+        _owe(
+            state, Launch(0, "", run.record, run.few_events, "", NOT_MAPPED, 0, callback=name, reason=run.record.reason)
+        )
 
 
 def _owe(state: State, launch: Launch) -> None:

@@ -90,7 +90,8 @@ def set_note(state: State, request: SetNote) -> None:
 
 def delete_run(state: State, request: DeleteRun) -> None:
     run = _open(state, request.dag_id, request.run_id).run
-    if run.ended_at is None or any(attempt.record.run == run.id for attempt in state.attempts.values()):
+    busy = [each.record.run for each in state.attempts.values()] + [c.launch.run.id for c in state.callbacks.values()]
+    if run.ended_at is None or run.id in busy:
         raise Conflict(f"The run {run.run_id!r} has not ended. Cancel it first, and wait for its tasks to stop.")
     state.save(run)  # which tells the history mechanism that answers about it are outdated
     for kind in (XCom, Attempt, TaskInstance, RunEvent):
@@ -126,7 +127,7 @@ def _clear(state: State, record: TaskInstance) -> None:
     instances.set_state(state, record, TaskState.NONE, None)
     record.retries_used = record.crashes = 0
     record.started_at = record.ended_at = record.pid = record.length = None
-    record.skips = []
+    record.skips, record.rendered, record.map_label = [], {}, None
 
 
 def _adopt(state: State, contents: RunContents, graph: Graph) -> None:

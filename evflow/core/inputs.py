@@ -7,6 +7,7 @@ from evflow.core.plain import Json
 from evflow.core.records import Resource
 from evflow.core.specs import DagSpec
 from evflow.core.states import Outcome, RunState, TaskState
+from evflow.core.timetable import Tick
 
 
 class Input:
@@ -166,12 +167,21 @@ class AliasEvent:
 
 
 @dataclass(frozen=True)
+class Rendered:
+    """As in TaskInstance."""
+
+    fields: dict[str, Json]
+    map_label: str | None = None
+
+
+@dataclass(frozen=True)
 class AttemptBegan(Input):
-    """The task's own code began at `at`, from when its timeout counts."""
+    """The task's own code began at `at`, from when its timeout counts. It is repeated if it renders later."""
 
     attempt_id: int
     pid: int
     at: Instant
+    rendered: Rendered | None = None
 
 
 @dataclass(frozen=True)
@@ -179,6 +189,7 @@ class PushXCom(Input):
     attempt_id: int
     key: str
     value: str
+    callback_id: int | None = None  # if it comes from the callback that follows the attempt
 
 
 @dataclass(frozen=True)
@@ -192,6 +203,8 @@ class AttemptEnded(Input):
     alias_events: list[AliasEvent] = field(default_factory=list)
     length: int | None = None  # these two as in TaskInstance
     skips: list[str] = field(default_factory=list)
+    rendered: Rendered | None = None
+    at: Instant | None = None  # if it may be handled much later
 
 
 @dataclass(frozen=True)
@@ -205,8 +218,7 @@ class CallbackEnded(Input):
 class TickFound(Input):
     dag_id: str
     last: Interval | None  # as asked
-    interval: Interval | None
-    due: Instant = 0
+    tick: Tick | None
 
 
 # Files

@@ -128,8 +128,11 @@ def create(
 
 
 def new_instances(state: State, dag: LiveDag, run: Run) -> list[TaskInstance]:
+    # In Airflow, a DAG's own dates also keep its tasks out of a manual run.
+    usual = [dag.spec.start_date, dag.spec.end_date] if dag.spec.is_airflow else [None, None]
+
     def is_due(task_id: str) -> bool:
-        start, end = dag.spec.task_dates.get(task_id, (None, None))
+        start, end = [None, None] if run.run_type is RunType.BACKFILL else dag.spec.task_dates.get(task_id, usual)
         return (start is None or start <= run.logical_date) and (end is None or run.logical_date <= end)
 
     return [TaskInstance(run.id, task_id, NOT_MAPPED, state.now) for task_id in filter(is_due, dag.spec.graph.tasks)]
@@ -192,6 +195,9 @@ def end_if_finished(state: State, run: LiveRun) -> None:
     if any(_is_last(run, task.spec) for task in failed):
         first = min(failed, key=lambda task: task.record.state is not TaskState.FAILED).record
         record_end(state, run.record, RunState.FAILED, f"task {first.task_id} failed: {first.reason}")
+    elif run.graph.tasks and not any(run.instances()):
+        reason = "no task ran, as its logical date lies outside their start_date and end_date"
+        record_end(state, run.record, RunState.SUCCESS, reason)
     else:
         record_end(state, run.record, RunState.SUCCESS)
     unload(state, run)

@@ -98,6 +98,11 @@ class LiveRun:
     expanded: set[str] = field(default_factory=set)  # scopes
     past_holds: dict[str, str | None] = field(default_factory=dict)  # by task id; None once its past is in order
 
+    @property
+    def few_events(self) -> list[Event] | None:
+        """As a Launch has them. Sending a large batch to each task would stall the server."""
+        return self.events if len(self.events) <= 10 else None
+
     def instances(self) -> Iterator[LiveTask]:
         for by_index in self.tasks.values():
             yield from by_index.values()

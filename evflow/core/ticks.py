@@ -31,7 +31,7 @@ def ask_worker(state: State, dag: LiveDag) -> None:
 def tick_found(state: State, found: TickFound) -> None:
     dag = state.dags[found.dag_id]
     if dag.spec.has_own_timetable and found.last == dag.record.last_interval:
-        dag.next_interval, dag.next_due = found.interval, found.due
+        dag.next_interval, dag.next_due = (found.tick.interval, found.tick.due) if found.tick else (None, 0)
         state.review(dag)
 
 

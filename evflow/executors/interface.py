@@ -2,17 +2,20 @@
 
 from typing import Protocol
 
-from evflow.core.inputs import AttemptEnded
+from evflow.core.inputs import AttemptEnded, Rendered
 from evflow.core.records import Launch
-from evflow.protocol.messages import Reply, Request
+from evflow.protocol.messages import Reply
+from evflow.protocol.requests import Request
 
 
 class AttemptLink(Protocol):
-    """The server's side of one attempt."""
+    """The server's side of one attempt or callback."""
 
     log_path: str
 
     def began(self, pid: int) -> None: ...
+
+    def has_rendered(self, rendered: Rendered) -> None: ...
 
     async def answer(self, request: Request) -> Reply: ...
 
@@ -22,7 +25,10 @@ class Executor(Protocol):
         """The launch is being committed. Get ready for it, but start nothing of the task: the commit may fail."""
 
     async def run(self, launch: Launch, link: AttemptLink) -> AttemptEnded:
-        """Returns only once nothing of the attempt is left running."""
+        """Returns only once none of the task's code is running. Its process may be kept for the task's callback."""
+
+    def release(self, attempt_id: int) -> None:
+        """The attempt's end is stored, and any callback that can follow it at once has been launched."""
 
     def kill(self, attempt_id: int) -> None:
         """Make `run` return soon."""

@@ -2,17 +2,20 @@
 
 import asyncio
 import signal
+from contextlib import suppress
 from dataclasses import replace
 
-from evflow.core.inputs import AttemptEnded
+from evflow.core.inputs import AttemptEnded, Rendered
 from evflow.core.records import Launch
 from evflow.core.states import Outcome
 from evflow.executors.interface import AttemptLink
 from evflow.executors.process import Process, ProcessEnded
 from evflow.executors.workers import ImportFailed, Workers
-from evflow.protocol.messages import Execute, Request
+from evflow.protocol.messages import Execute, Report
+from evflow.protocol.requests import Request
 
 GRACE_S = 3  # between SIGTERM and SIGKILL
+CALLBACK_LIMIT_S = 600
 
 
 class LocalExecutor:
@@ -20,37 +23,62 @@ class LocalExecutor:
         self._workers = workers
         self._preparing: dict[int, asyncio.Timeout] = {}
         self._running: dict[int, Process] = {}
+        self._lingering: dict[int, Process] = {}  # each has the exception that its task's callback wants to see
 
     def expect(self, launch: Launch) -> None:
-        self._workers.expect(launch.file)
+        if launch.attempt_id not in self._lingering:
+            self._workers.expect(launch.file)
 
     async def run(self, launch: Launch, link: AttemptLink) -> AttemptEnded:
+        try:
+            return await (self._run_callback if launch.callback else self._run_attempt)(launch, link)
+        except (ImportFailed, OSError) as failure:
+            return AttemptEnded(launch.attempt_id, Outcome.UNSTARTED, str(failure))
+
+    def release(self, attempt_id: int) -> None:
+        if process := self._lingering.pop(attempt_id, None):
+            process.kill()
+
+    def kill(self, attempt_id: int) -> None:
+        loop = asyncio.get_running_loop()
+        if process := self._running.get(attempt_id):
+            process.kill(signal.SIGTERM)
+            loop.call_later(GRACE_S, lambda: process.kill() if attempt_id in self._running else None)
+        elif (preparing := self._preparing.get(attempt_id)) and not preparing.expired():
+            preparing.reschedule(loop.time())
+            loop.call_soon(self.kill, attempt_id)  # in case it starts in this very turn of the loop
+
+    async def _run_attempt(self, launch: Launch, link: AttemptLink) -> AttemptEnded:
         attempt_id = launch.attempt_id
         try:
             async with asyncio.timeout(None) as self._preparing[attempt_id]:
                 process = await self._prepare(launch.file)
         except TimeoutError:
             return AttemptEnded(attempt_id, Outcome.UNSTARTED)
-        except (ImportFailed, OSError) as failure:
-            return AttemptEnded(attempt_id, Outcome.UNSTARTED, str(failure))
         finally:
             del self._preparing[attempt_id]
 
         self._running[attempt_id] = process
         try:
-            return replace(await self._execute(process, launch, link), pid=process.pid)
+            report = await _execute(process, launch, link)
+            if report.lingers:
+                self._lingering[attempt_id] = process
+            return replace(report.ending, pid=process.pid)
+        finally:
+            del self._running[attempt_id]
+            if attempt_id not in self._lingering:
+                process.kill()
+
+    async def _run_callback(self, launch: Launch, link: AttemptLink) -> AttemptEnded:
+        own = self._lingering.pop(launch.attempt_id, None)
+        process = own if own and own.is_usable else await self._prepare(launch.file)
+        try:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(CALLBACK_LIMIT_S):
+                    return (await _execute(process, launch, link)).ending
+            return AttemptEnded(launch.attempt_id, Outcome.FAILED, f"it took more than {CALLBACK_LIMIT_S} s")
         finally:
             process.kill()
-            del self._running[attempt_id]
-
-    def kill(self, attempt_id: int) -> None:
-        loop = asyncio.get_running_loop()
-        if process := self._running.get(attempt_id):
-            process.kill(signal.SIGTERM)
-            loop.call_later(GRACE_S, process.kill)
-        elif (preparing := self._preparing.get(attempt_id)) and not preparing.expired():
-            preparing.reschedule(loop.time())
-            loop.call_soon(self.kill, attempt_id)  # in case it starts in this very turn of the loop
 
     async def _prepare(self, file: str) -> Process:
         process = await self._workers.process_for(file)
@@ -63,14 +91,17 @@ class LocalExecutor:
             raise
         return process
 
-    async def _execute(self, process: Process, launch: Launch, link: AttemptLink) -> AttemptEnded:
-        process.send(Execute(launch, link.log_path))
-        link.began(await process.started())
-        try:
-            while isinstance(message := await process.receive(), Request):
+
+async def _execute(process: Process, launch: Launch, link: AttemptLink) -> Report:
+    process.send(Execute(launch, link.log_path))
+    link.began(await process.started())
+    try:
+        while not isinstance(message := await process.receive(), Report):
+            if isinstance(message, Rendered):
+                link.has_rendered(message)
+            elif isinstance(message, Request):
                 process.send(await link.answer(message))
-        except ProcessEnded as ending:
-            outcome = Outcome.INTERRUPTED if ending.exit_code is None else Outcome.FAILED
-            return AttemptEnded(launch.attempt_id, outcome, f"its process {ending}")
-        assert isinstance(message, AttemptEnded)
-        return message
+    except ProcessEnded as ending:
+        outcome = Outcome.INTERRUPTED if ending.exit_code in (None, -signal.SIGTERM) else Outcome.FAILED
+        return Report(AttemptEnded(launch.attempt_id, outcome, f"its process {ending}"))
+    return message

@@ -16,11 +16,11 @@ _serials = count()
 
 class ProcessEnded(Exception):
     def __init__(self, exit_code: int | None) -> None:
-        self.exit_code = exit_code  # None if it was lost along with the process that forked it
+        self.exit_code = exit_code  # None if there is none to tell
 
     def __str__(self) -> str:
         if self.exit_code is None:
-            return "was lost when the process that started it died"
+            return "could not be forked, or was lost when the process that forked it died"
         if self.exit_code >= 0:
             return f"exited with code {self.exit_code}"
         hint = ", perhaps for lack of memory" if self.exit_code == -signal.SIGKILL else ""
@@ -55,7 +55,7 @@ class Process:
         return self.pid
 
     async def receive(self) -> Message:
-        """Raises ProcessEnded once the process and its group are gone."""
+        """Raises ProcessEnded once the process and its session are gone."""
         while not self._inbox:
             await self._wait()
         return self._inbox.popleft()

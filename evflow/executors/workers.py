@@ -15,12 +15,14 @@ import subprocess
 import sys
 import time
 from collections import defaultdict
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 from evflow.executors.process import Process, ProcessEnded
-from evflow.protocol.messages import Load, Loaded, Message, Order, Parse, Parsed, Preload
-from evflow.protocol.roster import Roster
+from evflow.protocol.messages import Load, Loaded, Message, Order, Parse, Parsed, Preload, Reply
+from evflow.protocol.requests import Request
+from evflow.protocol.roster import Roster, end_survivors
 
 IMPORT_LIFETIME_S = 5
 MAX_LIBRARY_HOSTS = 8
@@ -43,10 +45,11 @@ class _Import:
 
 
 class Workers:
-    def __init__(self, dag_folder: Path, roster_folder: Path, parse_timeout_s: float) -> None:
+    def __init__(self, dag_folder: Path, roster_folder: Path, parse_timeout_s: float, address: str = "") -> None:
         self._dag_folder = dag_folder
         self._roster_folder = roster_folder
-        self._roster = Roster(roster_folder)
+        self._address = address
+        self.answer: Callable[[Request], Awaitable[Reply]] = _refuse  # for what a file asks while it is imported
         self._parse_timeout_s = parse_timeout_s
         self._helper: Process | None = None
         self._helper_child: subprocess.Popen[bytes] | None = None
@@ -58,9 +61,8 @@ class Workers:
         self._last_expected: dict[str, float] = {}  # by file
 
     async def start(self) -> int:
-        """Returns how many process groups of an earlier server had to be ended first."""
-        self._roster_folder.mkdir(exist_ok=True)
-        survivors = await asyncio.to_thread(self._roster.end_survivors)
+        """Returns how many workers of an earlier server had to be ended first."""
+        survivors = await asyncio.to_thread(end_survivors, self._roster_folder)
         self._running_helper()
         return survivors
 
@@ -75,16 +77,20 @@ class Workers:
 
     async def parse(self, file: str) -> Parsed:
         self.forget(file)
-        process = self._base(file).take_child()
         try:
-            parsed = await self._ask(process, Parse(file))
+            parsed = await self._ask(self._base(file).take_child(), Parse(file))
         except ImportFailed as failure:
             parsed = Parsed(error=str(failure))
+        except OSError as error:
+            parsed = Parsed(error=f"No process could be started to import the file: {error}.")
         assert isinstance(parsed, Parsed)
         if parsed.dags:
             self._note_libraries(file, parsed.libraries)
-        else:
-            self._packages.pop(file, None)  # the next try is in a clean process
+        elif (packages := self._packages.pop(file, None)) in self._library_hosts and parsed.error:
+            # The next try is in a clean process. The host may hold a library that has since been upgraded.
+            self._library_hosts.pop(packages).retire()
+            self._modules[packages] = dict(self._modules[packages])
+            self._preload(packages)
         return parsed
 
     def expect(self, file: str) -> None:
@@ -109,7 +115,10 @@ class Workers:
 
     async def ask(self, file: str, order: Order) -> Message:
         """Give one order to a fresh process that has the file imported. Raises ImportFailed."""
-        return await self._ask(await self.process_for(file), order)
+        try:
+            return await self._ask(await self.process_for(file), order)
+        except OSError as error:
+            raise ImportFailed(f"No process could be started: {error}.") from None
 
     def forget(self, file: str) -> None:
         """The next attempt imports the file anew."""
@@ -149,7 +158,9 @@ class Workers:
             await process.started()
             process.send(order)
             async with asyncio.timeout(self._parse_timeout_s):
-                return await process.receive()
+                while isinstance(message := await process.receive(), Request):
+                    process.send(await self.answer(message))
+                return message
         except ProcessEnded as ending:
             raise ImportFailed(f"The process that was importing the file {ending}.") from None
         except TimeoutError:
@@ -207,7 +218,7 @@ class Workers:
                     older.retire()
                 self._library_hosts[packages] = host
                 host.keep_spare()
-        except ImportFailed:
+        except (ImportFailed, OSError):
             pass
         finally:
             del self._preloads[packages]
@@ -218,21 +229,25 @@ class Workers:
         if self._helper_child:
             self._helper_child.kill()
             self._helper_child.wait()
-        ours, theirs = socket.socketpair()
+        roster, (ours, theirs) = Roster.create(self._roster_folder), socket.socketpair()
         with theirs:
             # -P keeps the project's files from replacing what evflow imports; -u keeps output in order and unlost.
-            arguments = [str(theirs.fileno()), str(self._dag_folder), str(self._roster_folder)]
+            arguments = [str(theirs.fileno()), str(self._dag_folder), str(roster.folder)]
             self._helper_child = subprocess.Popen(
                 [sys.executable, "-P", "-u", "-m", "evflow.worker", *arguments],
                 cwd=self._dag_folder.parent,
-                env={"PYTHONIOENCODING": "utf-8:backslashreplace"}
+                env={"PYTHONIOENCODING": "utf-8:backslashreplace", "EVFLOW_BASE_URL": self._address}
                 | {name: value for name, value in os.environ.items() if name != "EVFLOW_TOKEN"},
                 stdin=subprocess.DEVNULL,
                 pass_fds=[theirs.fileno()],
                 start_new_session=True,  # Ctrl-C is for the server, which stops its workers in good order
             )
-        self._helper = Process(ours, self._roster, None)
+        self._helper = Process(ours, roster, None)
         return self._helper
+
+
+async def _refuse(_: Request) -> Reply:
+    return Reply(error="There is no server to ask.")
 
 
 def _retire(task: asyncio.Task[_Import]) -> None:

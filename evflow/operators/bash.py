@@ -1,61 +1,119 @@
 import os
 import select
 import subprocess
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from typing import IO, Any, ClassVar
+import tempfile
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from typing import IO, Any
 
 from evflow.exceptions import DagError, EvflowError, SkipTask
+from evflow.sdk import arguments
+from evflow.sdk.calling import Call
 from evflow.sdk.context import Context
 from evflow.sdk.operator import BaseOperator
-from evflow.sdk.wiring import TaskOutput
+from evflow.sdk.references import Reference
 
 __all__ = ["BashOperator"]
 
 _CHUNK = 2**16
 _LONGEST_RESULT = 2**20
+_LONGEST_ARGUMENT = 100_000  # Linux refuses one of 128 kB
 
 
 class BashOperator(BaseOperator):
     """Runs a command with bash. Its result is the last line that the command prints."""
 
-    template_fields: ClassVar[Sequence[str]] = ("bash_command", "env", "cwd")
+    template_fields: Sequence[str] = ("bash_command", "env", "cwd")
+    template_ext: Sequence[str] = (".sh", ".bash")
+    ui_color = "#f0ede4"
 
     def __init__(
         self,
         *,
-        bash_command: str | TaskOutput,
+        bash_command: str | Reference,
         env: Mapping[str, Any] | None = None,
         append_env: bool = False,
         cwd: str | os.PathLike[str] | None = None,
         skip_on_exit_code: int | Collection[int] | None = 99,
+        skip_exit_code: int | None = None,
+        output_encoding: str = "utf-8",
+        output_processor: Callable[[str], Any] | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        if not isinstance(bash_command, str | TaskOutput):
+        if not isinstance(bash_command, str | Reference):
             raise DagError(f"bash_command must be a string, not {bash_command!r}.")
         self.bash_command = bash_command
         self.env = env
         self.append_env = append_env
         self.cwd = cwd
-        self.skip_on_exit_code = [skip_on_exit_code] if isinstance(skip_on_exit_code, int) else skip_on_exit_code or []
+        codes = skip_on_exit_code if skip_exit_code is None else skip_exit_code
+        self.skip_on_exit_code = codes if isinstance(codes, range) else arguments.as_list(codes)
+        self.output_encoding = output_encoding
+        self.output_processor = output_processor
 
-    def execute(self, context: Context) -> str:
-        inherited = os.environ if self.env is None or self.append_env else {}
-        env = {**inherited, **{name: str(value) for name, value in (self.env or {}).items()}}
-        command = ["bash", "-c", str(self.bash_command)]
-        tail = b""
-        with subprocess.Popen(command, env=env, cwd=self.cwd, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as bash:
-            assert bash.stdout
-            for chunk in _output(bash, bash.stdout):
-                with open(1, "wb", closefd=False) as log:
-                    log.write(chunk)
-                tail = (tail[tail.rfind(b"\n", 0, -1) + 1 :] + chunk)[-_LONGEST_RESULT:]
-        if bash.returncode in self.skip_on_exit_code:
-            raise SkipTask(f"the command exited with code {bash.returncode}")
-        if bash.returncode:
-            ending = "exited with code" if bash.returncode > 0 else "was killed by signal"
-            raise EvflowError(f"the command {ending} {abs(bash.returncode)}")
-        return tail.removesuffix(b"\n").rpartition(b"\n")[2].decode(errors="replace").rstrip()
+    def execute(self, context: Context) -> Any:
+        with ExitStack() as stack:
+            folder, command = self.cwd, ["bash", "-c", script := str(self.bash_command)]
+            if folder is None and self._dialect.is_airflow:
+                folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="evflow", ignore_cleanup_errors=True))
+            if len(script.encode(errors="replace")) > _LONGEST_ARGUMENT:
+                file = stack.enter_context(tempfile.NamedTemporaryFile("w", suffix=".sh"))
+                print(script, file=file, flush=True)
+                command = ["bash", file.name]
+            code, tail = _run(command, self.get_env(context), folder)
+        if code in self.skip_on_exit_code:
+            raise SkipTask(f"the command exited with code {code}")
+        if code:
+            raise EvflowError(f"the command {'exited with code' if code > 0 else 'was killed by signal'} {abs(code)}")
+        line = tail.removesuffix(b"\n").rpartition(b"\n")[2].decode(self.output_encoding, "replace").rstrip()
+        return self.output_processor(line) if self.output_processor else line
+
+    def get_env(self, context: Context) -> dict[str, str]:
+        inherits_all = self.env is None or self.append_env
+        inherited = {
+            name: value for name, value in os.environ.items() if inherits_all or name.startswith("AIRFLOW_CTX_")
+        }
+        return inherited | {name: str(value) for name, value in (self.env or {}).items()}
+
+
+class BashFunctionOperator(BashOperator):
+    """`@task.bash`: the function returns the command."""
+
+    template_fields: Sequence[str] = ("op_args", "op_kwargs", "env", "cwd")
+
+    def __init__(
+        self,
+        *,
+        python_callable: Callable[..., Any],
+        op_args: Collection[Any] = (),
+        op_kwargs: Mapping[str, Any] | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(bash_command="", **kwargs)
+        self.python_callable, self.op_args, self.op_kwargs = python_callable, op_args, op_kwargs or {}
+        self.template_ext = ()
+
+    def execute(self, context: Context) -> Any:
+        command = Call(self.python_callable, self._dialect).run(self.op_args, self.op_kwargs, context)
+        if not isinstance(command, str) or not command.strip():
+            raise EvflowError(f"The function of @task.bash must return the command, not {command!r}.")
+        # Only Airflow renders it. The function may have put data into it, which must not be taken for a template.
+        self.template_ext = BashOperator.template_ext
+        self.bash_command = self.render_template(command, context) if self._dialect.is_airflow else command
+        return super().execute(context)
+
+
+def _run(command: list[str], env: dict[str, str], folder: str | os.PathLike[str] | None) -> tuple[int, bytes]:
+    """The exit code, and the end of the output. All of that goes to the log."""
+    tail = b""
+    with subprocess.Popen(command, env=env, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as bash:
+        assert bash.stdout
+        for chunk in _output(bash, bash.stdout):
+            with open(1, "wb", closefd=False) as log:
+                log.write(chunk)
+            tail = (tail[tail.rfind(b"\n", 0, -1) + 1 :] + chunk)[-_LONGEST_RESULT:]
+    return bash.returncode, tail
 
 
 def _output(process: subprocess.Popen[bytes], pipe: IO[bytes]) -> Iterator[bytes]:

@@ -5,10 +5,14 @@ __all__ = ["EmptyOperator"]
 
 
 class EmptyOperator(BaseOperator):
-    """Does nothing, and starts no process. It joins branches, or publishes its outlets."""
+    """Joins branches, or publishes its outlets. It starts no process unless it has a callback or a hook to run."""
+
+    ui_color = "#e8f7e4"
 
     def execute(self, context: Context) -> None:
         pass
 
     def _is_empty(self) -> bool:
-        return type(self).execute is EmptyOperator.execute
+        hooks = self.on_execute_callback, self.on_success_callback, self._pre_execute_hook, self._post_execute_hook
+        methods = ("execute", "pre_execute", "post_execute")
+        return not any(hooks) and all(getattr(type(self), name) is getattr(EmptyOperator, name) for name in methods)

@@ -1,20 +1,21 @@
-import inspect
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Any, ClassVar
+from typing import Any
 
-from evflow.core.names import did_you_mean
 from evflow.exceptions import DagError
-from evflow.sdk import arguments
-from evflow.sdk.context import CONTEXT_KEYS, Context
+from evflow.operators.branch import BaseBranchOperator
+from evflow.sdk.branching import SkipMixin
+from evflow.sdk.calling import Call
+from evflow.sdk.context import Context
 from evflow.sdk.operator import BaseOperator
 
-__all__ = ["PythonOperator"]
+__all__ = ["BranchPythonOperator", "PythonOperator", "ShortCircuitOperator"]
 
 
 class PythonOperator(BaseOperator):
     """Calls a function, which may be `async def`. Its parameters that are named like context keys are filled in."""
 
-    template_fields: ClassVar[Sequence[str]] = ("op_args", "op_kwargs")
+    template_fields: Sequence[str] = ("templates_dict", "op_args", "op_kwargs")
+    ui_color = "#ffefeb"
 
     def __init__(
         self,
@@ -22,6 +23,10 @@ class PythonOperator(BaseOperator):
         python_callable: Callable[..., Any],
         op_args: Collection[Any] | None = None,
         op_kwargs: Mapping[str, Any] | None = None,
+        templates_dict: Mapping[str, Any] | None = None,
+        templates_exts: Sequence[str] | None = None,
+        show_return_value_in_logs: bool = False,
+        provide_context: bool = True,  # Airflow 1 had to ask for it
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -30,34 +35,47 @@ class PythonOperator(BaseOperator):
         self.python_callable = python_callable
         self.op_args = () if op_args is None else op_args
         self.op_kwargs = {} if op_kwargs is None else op_kwargs
-        self._from_context = self._context_keys_wanted()
-
-    def execute(self, context: Context) -> Any:
-        filled = {key: context[key] for key in self._from_context if key not in self.op_kwargs}
-        return self.python_callable(*self.op_args, **filled, **self.op_kwargs)
-
-    def _context_keys_wanted(self) -> Collection[str]:
-        """Also checks that the call can work, so that a wrong argument is an error at load."""
-        try:
-            signature = inspect.signature(self.python_callable)
-        except ValueError:  # some built-ins have none
-            return ()
-        parameters = signature.parameters
-        takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
+        self.templates_dict = templates_dict
+        self.template_ext = templates_exts or self.template_ext
+        self.show_return_value_in_logs = show_return_value_in_logs
         # Arguments that are themselves another task's result cannot be checked until it has run.
         is_known = isinstance(self.op_args, list | tuple) and isinstance(self.op_kwargs, Mapping)
-        positional = [name for name, each in parameters.items() if each.kind <= each.POSITIONAL_OR_KEYWORD]
-        given = positional[: len(self.op_args)] if isinstance(self.op_args, list | tuple) else []
-        bound = getattr(self.python_callable, "keywords", ())  # by functools.partial
-        wanted = (CONTEXT_KEYS if takes_any else CONTEXT_KEYS & parameters.keys()) - {*given, *bound}
-        if is_known:
-            owner = f"The function of task {self.task_id!r}"
-            if not takes_any:
-                arguments.refuse_unknown(owner, self.op_kwargs.keys() - parameters.keys(), parameters)
-            try:
-                signature.bind(*self.op_args, **dict.fromkeys(wanted) | dict(self.op_kwargs))
-            except TypeError as error:
-                unfilled = [name for name in parameters if name not in wanted and f"'{name}'" in str(error)]
-                hint = did_you_mean(unfilled[0], CONTEXT_KEYS) if unfilled else ""
-                raise DagError(f"{owner} cannot be called like this: {error}.{hint}") from None
-        return wanted
+        if is_known and not self._dialect.is_airflow:
+            Call(python_callable, self._dialect).check(
+                f"The function of task {self.task_id!r}", self.op_args, self.op_kwargs
+            )
+
+    def execute(self, context: Context) -> Any:
+        context["templates_dict"] = self.templates_dict
+        self._context = context
+        result = self.execute_callable()
+        if self.show_return_value_in_logs:
+            self.log.info("It returned: %s", result)
+        return result
+
+    def execute_callable(self) -> Any:
+        return Call(self.python_callable, self._dialect).run(self.op_args, self.op_kwargs, self._context)
+
+
+class BranchPythonOperator(PythonOperator, BaseBranchOperator):
+    """The function returns the id of the task to follow, a list of them, or None. The other tasks are skipped."""
+
+    def execute(self, context: Context) -> Any:
+        return self.do_branch(context, super().execute(context))
+
+
+class ShortCircuitOperator(PythonOperator, SkipMixin):
+    """If the function returns something false, all tasks downstream are skipped but for teardowns.
+
+    Without `ignore_downstream_trigger_rules` only those directly downstream are, and the rest go by their rules.
+    """
+
+    def __init__(self, *, ignore_downstream_trigger_rules: bool = True, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.ignore_downstream_trigger_rules = ignore_downstream_trigger_rules
+
+    def execute(self, context: Context) -> Any:
+        if not (result := super().execute(context)):
+            below = self.get_flat_relatives() if self.ignore_downstream_trigger_rules else self.downstream_list
+            self.skip(tasks=[task for task in below if not task.is_teardown])
+        return result

@@ -4,11 +4,12 @@ import json
 from dataclasses import dataclass, field
 
 from evflow.core import plain
-from evflow.core.inputs import AttemptEnded
+from evflow.core.inputs import AttemptEnded, Rendered
 from evflow.core.instants import Instant, Interval
-from evflow.core.records import Launch, XCom
+from evflow.core.records import Launch
 from evflow.core.specs import DagSpec
 from evflow.core.timetable import Tick
+from evflow.protocol.requests import Request
 
 # Orders from the server
 
@@ -41,7 +42,7 @@ class Load:
 
 @dataclass
 class Execute:
-    """Run one attempt, report, and end."""
+    """Run one attempt or callback, report, and end."""
 
     launch: Launch
     log_path: str
@@ -67,9 +68,9 @@ class FindManualInterval:
 
 @dataclass
 class Reply:
-    """The answer to a PullXComs or a Push."""
+    """The answer to a Request."""
 
-    xcoms: list[XCom] = field(default_factory=list)
+    value: plain.Json = None
     error: str | None = None
 
 
@@ -84,7 +85,7 @@ class Hello:
 @dataclass
 class ChildExited:
     serial: int
-    exit_code: int  # negative for a signal
+    exit_code: int | None  # negative for a signal; None if it could not be forked
 
 
 @dataclass
@@ -101,6 +102,7 @@ class Parsed:
     error: str | None = None
     warnings: list[str] = field(default_factory=list)
     sources: dict[str, str | None] = field(default_factory=dict)  # the local files that it read, with their stamps
+    resources: list[str] = field(default_factory=list)  # those that it read, as from `resource_name`
     libraries: list[str] = field(default_factory=list)  # the installed modules that it imported
 
 
@@ -111,24 +113,23 @@ class Ticks:
 
 
 @dataclass
-class PullXComs:
-    task_ids: list[str] | None
-    key: str
+class Report:
+    """The answer to Execute."""
 
-
-@dataclass
-class Push:
-    key: str
-    value: str
+    ending: AttemptEnded
+    lingers: bool = False  # the process waits to be given the task's callback
 
 
 Order = Fork | Preload | Parse | Load | Execute | FindTicks | FindManualInterval | Reply
-Request = PullXComs | Push
-Message = Order | Request | Hello | ChildExited | Loaded | Parsed | Ticks | AttemptEnded
+Message = Order | Request | Hello | ChildExited | Loaded | Parsed | Ticks | Rendered | Report
 
 _KINDS = {kind.__name__: kind for kind in Message.__args__}
 for _kind in _KINDS.values():
     plain.builder(_kind)  # reading type hints is slow, so it is done once, before any fork
+
+
+def resource_name(kind: type, key: str) -> str:
+    return f"{kind.__name__} {key}"
 
 
 def encode(message: Message) -> bytes:

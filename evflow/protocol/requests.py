@@ -6,7 +6,7 @@ from evflow.core.instants import Instant
 
 
 @dataclass
-class PushXCom:
+class StoreXCom:
     """None, once it is stored for the attempt that asks."""
 
     key: str
@@ -35,7 +35,7 @@ class GetVariable:
 
 @dataclass
 class SetVariable:
-    """None. A value of None deletes it."""
+    """Whether that did anything. A value of None deletes it."""
 
     key: str
     value: str | None
@@ -62,9 +62,11 @@ class FindRun:
 
 @dataclass
 class FindInstances:
-    """The run's TaskInstances."""
+    """The run's TaskInstances. A field that is None matches all."""
 
     run: int
+    task_id: str | None = None
+    map_index: int | None = None
 
 
 @dataclass
@@ -75,4 +77,4 @@ class FindEvents:
     uri: str | None = None
 
 
-Request = PushXCom | PullXComs | GetVariable | SetVariable | GetConnection | FindRun | FindInstances | FindEvents
+Request = StoreXCom | PullXComs | GetVariable | SetVariable | GetConnection | FindRun | FindInstances | FindEvents

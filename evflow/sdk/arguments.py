@@ -5,11 +5,19 @@ import math
 import re
 from collections.abc import Callable, Collection, Iterable
 from datetime import timedelta
+from enum import Enum
 from typing import Any
 
 from evflow.core.instants import Duration, to_duration
 from evflow.core.names import MAX_LABEL_LENGTH, did_you_mean
 from evflow.exceptions import DagError
+
+
+class _Absence(Enum):
+    NOT_GIVEN = "not given"
+
+
+NOT_GIVEN: Any = _Absence.NOT_GIVEN  # for where None is a value
 
 _LONGEST = timedelta(days=100 * 366)
 _NAMED = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
@@ -49,6 +57,17 @@ def text(what: str, value: object) -> str | None:
     if value is not None and not isinstance(value, str):
         raise DagError(f"{what} must be a string, not {value!r}.")
     return value
+
+
+def as_list(value: Any) -> list[Any]:
+    """One item, several or none."""
+    return list(value) if isinstance(value, list | tuple | set) else [] if value is None else [value]
+
+
+def callbacks(what: str, value: Any) -> Any:
+    if value and not all(map(callable, as_list(value))):
+        raise DagError(f"{what} must be a function or a list of them, without the call's brackets, not {value!r}.")
+    return value or None
 
 
 def period(what: str, value: object) -> timedelta:

@@ -1,35 +1,70 @@
 """The context: what a running task knows about its run."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping, MutableMapping
 from contextlib import contextmanager
 from typing import Any
 
 from evflow.exceptions import EvflowError
 
-Context = dict[str, Any]
-
 # A function's parameters of these names are filled in when its task runs.
-CONTEXT_KEYS = frozenset(
-    {
-        "dag",
-        "dag_run",
-        "data_interval_end",
-        "data_interval_start",
-        "ds",
-        "ds_nodash",
-        "events",
-        "logical_date",
-        "outlet_events",
-        "outlets",
-        "partition",
-        "run_id",
-        "task",
-        "task_instance",
-        "ti",
-        "ts",
-        "ts_nodash",
-    }
+OWN_KEYS = frozenset({"events", "partition"})  # in evflow's own DAGs only, as they may mean anything in Airflow's
+CONTEXT_KEYS = OWN_KEYS.union(
+    *map(
+        str.split,
+        [
+            "dag dag_run task ti task_instance task_instance_key_str run_id test_mode",
+            "params macros var conn conf expanded_ti_count map_index_template",
+            "inlets inlet_events outlets outlet_events triggering_dataset_events triggering_asset_events",
+            "logical_date execution_date data_interval_start data_interval_end",
+            "ds ds_nodash ts ts_nodash ts_nodash_with_tz",
+            "yesterday_ds yesterday_ds_nodash tomorrow_ds tomorrow_ds_nodash",
+            "next_execution_date next_ds next_ds_nodash prev_execution_date prev_ds prev_ds_nodash",
+            "prev_execution_date_success prev_start_date_success prev_end_date_success",
+            "prev_data_interval_start_success prev_data_interval_end_success",
+        ],
+    )
 )
+
+
+class Lazy:
+    """A value of the context that costs something to work out."""
+
+    def __init__(self, make: Callable[[], Any]) -> None:
+        self.make = make
+
+
+class Context(MutableMapping[str, Any]):
+    def __init__(self, values: Mapping[str, Any] | None = None, /, **more: Any) -> None:
+        self._values: dict[str, Any] = {**(values._values if isinstance(values, Context) else values or {}), **more}
+
+    def __getitem__(self, key: str) -> Any:
+        if isinstance(value := self._values[key], Lazy):
+            value = self._values[key] = value.make()
+        return value
+
+    def __setitem__(self, key: str, value: Any) -> None:
+        self._values[key] = value
+
+    def __delitem__(self, key: str) -> None:
+        del self._values[key]
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._values
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._values)
+
+    def __len__(self) -> int:
+        return len(self._values)
+
+    def __repr__(self) -> str:
+        return repr(dict(self))
+
+    def copy(self) -> "Context":
+        return Context(self)
+
+    __copy__ = copy
+
 
 _current: list[Context] = []
 

@@ -13,7 +13,7 @@ from evflow.core.instants import SECOND
 from evflow.core.names import normalise_uri
 from evflow.exceptions import DagError
 from evflow.protocol.documents import check_document
-from evflow.sdk import arguments
+from evflow.sdk import arguments, dialects
 
 
 class Condition:
@@ -24,6 +24,12 @@ class Condition:
 
     def __or__(self, other: Condition) -> Condition:
         return Combination("any", [self, other])
+
+    def __bool__(self) -> bool:
+        """`a and b` is just `b`, and the DAG would not wait for `a`."""
+        if dialects.assumed().is_airflow:
+            return True
+        raise DagError("A dataset is neither true nor false. Combine datasets with & and |, not with `and` and `or`.")
 
     def _datasets(self) -> Iterator[Dataset]:
         raise NotImplementedError
@@ -63,7 +69,7 @@ class Dataset(Condition):
         arguments.refuse_unknown("Dataset", unknown, ["uri", "extra"])
         self.extra = {} if extra is None else extra
         try:
-            self.uri = normalise_uri(uri)
+            self.uri = self.name = normalise_uri(uri)
             check_document("a dataset's extra", self.extra)
         except ValueError as error:
             raise DagError(f"Bad dataset: {error}.") from None
@@ -77,6 +83,9 @@ class Dataset(Condition):
     def __repr__(self) -> str:
         return f"Dataset({self.uri!r})"
 
+    def __fspath__(self) -> str:
+        return self.uri
+
     def _datasets(self) -> Iterator[Dataset]:
         yield self
 
@@ -85,6 +94,17 @@ class Dataset(Condition):
 
     def _spec(self) -> specs.DatasetSpec:
         return specs.DatasetSpec(self.uri, self.extra)
+
+
+class DatasetAlias(Dataset):
+    """A name for datasets that a task chooses only as it runs. A DAG scheduled on it gets the events of all of them."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(f"{specs.ALIAS_PREFIX}{arguments.text('name', name)}")
+        self.name = name
+
+    def __repr__(self) -> str:
+        return f"DatasetAlias({self.name!r})"
 
 
 class Files(Dataset):

@@ -1,47 +1,94 @@
 """A DAG as the plain spec that the server schedules by."""
 
 import hashlib
-from datetime import datetime
+from datetime import timedelta
+from pathlib import Path
 
 from evflow.core import plain
-from evflow.core.instants import Instant, to_duration, to_instant
+from evflow.core.instants import Duration, Instant, to_duration
 from evflow.core.names import nearest
-from evflow.core.specs import DagSpec, DatasetSpec, Graph, TaskSpec, TimetableSpec
+from evflow.core.specs import DagSpec, DatasetSpec, Graph, TaskSpec
+from evflow.core.trigger_rules import TriggerRule
 from evflow.exceptions import DagError
+from evflow.sdk import arguments, registry
 from evflow.sdk.dag import DAG
-from evflow.sdk.datasets import On
-from evflow.sdk.operator import BaseOperator, argument_names
+from evflow.sdk.datasets import Dataset
+from evflow.sdk.dates import instant_or_none, zone_name
+from evflow.sdk.defaults import argument_names
+from evflow.sdk.operator import CALLBACK_NAMES, BaseOperator
+from evflow.sdk.priorities import priorities
+from evflow.sdk.templates import template_fields_of
+
+# Keys of default_args that people mean, but which look nothing like the real one.
+_MEANT = {"max_retries": "retries", "retry": "retries", "retrys": "retries", "timeout": "execution_timeout"}
 
 
 def describe(dag: DAG, file: str, line: int) -> DagSpec:
+    dag._check()
+    for task in dag.tasks:
+        task._check()
+        task._follow_references()
     _check_default_args(dag)
-    tasks = {task.task_id: _describe_task(task) for task in dag.tasks}
-    schedule = dag._schedule
+    _check_params(dag)
+    dag.timetable.validate()
     return DagSpec(
         dag_id=dag.dag_id,
         file=file,
         line=line,
-        graph=Graph(hashlib.sha256(plain.dumps(tasks).encode()).hexdigest()[:32], tasks),
+        graph=_graph(dag),
         datasets=_datasets(dag),
-        subscription=schedule._subscription() if isinstance(schedule, On) else None,
-        timetable=schedule if isinstance(schedule, TimetableSpec) else None,
-        timezone=dag._zone_name,
-        start_date=_instant(dag.start_date),
-        end_date=_instant(dag.end_date),
+        subscription=dag._on._subscription() if dag._on else None,
+        timetable=dag.timetable._describe(),
+        timezone=zone_name(dag.timezone),
+        start_date=instant_or_none(dag._first_date()),
+        end_date=instant_or_none(dag.end_date),
         catchup=dag.catchup,
         max_active_runs=dag.max_active_runs,
         max_active_tasks=dag.max_active_tasks,
         paused_upon_creation=dag.is_paused_upon_creation,
         description=dag.description,
-        doc_md=dag.doc_md,
-        tags=dag.tags,
+        doc_md=_documentation(dag),
+        tags=[str(tag) for tag in dag.tags],
+        is_airflow=dag._dialect.is_airflow,
+        run_timeout=_duration(dag.dagrun_timeout),
+        max_failures_in_a_row=dag.max_consecutive_failed_dag_runs,
+        callbacks=[name for name in CALLBACK_NAMES if getattr(dag, name, None)],
+        params={str(name): dag.params.get_param(name)._describe() for name in dag.params},
+        task_dates={task.task_id: dates for task in dag.tasks if (dates := _own_dates(task))},
+        display={
+            "name": str(dag.dag_display_name),
+            "default_view": str(dag.default_view).lower(),
+            "orientation": str(dag.orientation),
+            "owner_links": {str(owner): str(link) for owner, link in dag.owner_links.items()},
+            "template_searchpath": dag.template_searchpath,
+            "render_template_as_native_obj": bool(dag.render_template_as_native_obj),
+        },
     )
 
 
-def _describe_task(task: BaseOperator) -> TaskSpec:
+def _graph(dag: DAG) -> Graph:
+    ranks, has_setups = priorities(dag), any(task.is_setup for task in dag.tasks)
+    tasks = {
+        task.task_id: _describe_task(task, ranks[task.task_id], _setups(task) if has_setups else [])
+        for task in dag.tasks
+    }
+    groups = {
+        group_id: {
+            "parent": group.parent_group.group_id if group.parent_group else None,
+            "label": str(group.label),
+            "tooltip": str(group.tooltip),
+            "members": list(group.children),
+        }
+        for group_id, group in dag.task_group_dict.items()
+    }
+    return Graph(hashlib.sha256(plain.dumps([tasks, groups]).encode()).hexdigest()[:32], tasks, groups)
+
+
+def _describe_task(task: BaseOperator, priority: int, setups: list[str]) -> TaskSpec:
+    scope = task._scope()
     return TaskSpec(
         task_id=task.task_id,
-        operator=task._operator_name(),
+        operator=task.operator_name,
         owner=task.owner,
         upstream=sorted(task.upstream_task_ids),
         downstream=sorted(task.downstream_task_ids),
@@ -49,19 +96,80 @@ def _describe_task(task: BaseOperator) -> TaskSpec:
         trigger_rule=task.trigger_rule,
         retries=task.retries,
         retry_delay=to_duration(task.retry_delay),
-        timeout=None if task.execution_timeout is None else to_duration(task.execution_timeout),
+        timeout=_duration(task.execution_timeout),
         on_interrupt=task.on_interrupt,
         is_empty=task._is_empty(),
+        backs_off=task.retry_exponential_backoff,
+        max_retry_delay=_duration(task.max_retry_delay),
+        pool=task.pool,
+        pool_slots=task.pool_slots,
+        priority_weight=task.priority_weight,
+        weight_rule=str(task.weight_rule),
+        priority=priority,
+        max_active_per_dag=task.max_active_tis_per_dag,
+        max_active_per_run=task.max_active_tis_per_dagrun,
+        depends_on_past=task.depends_on_past or task.wait_for_downstream,
+        wait_for_downstream=task.wait_for_downstream,
+        callbacks=[name for name in CALLBACK_NAMES if getattr(task, name)],
+        expansion=scope.spec() if scope else None,
+        is_setup=task.is_setup,
+        is_teardown=task.is_teardown,
+        decides_run=not task.is_teardown or bool(task.on_failure_fail_dagrun),
+        setups=setups,
+        display=_display(task),
     )
 
 
+def _display(task: BaseOperator) -> dict[str, plain.Json]:
+    """Nothing here may change from one import to the next, or each would make a new graph."""
+    kind = getattr(task, "operator_class", type(task))
+    doc = next(filter(None, map(vars(task).get, ["doc_md", "doc", "doc_rst", "doc_json", "doc_yaml"])), None)
+    shown = {
+        "module": kind.__module__,
+        "class_name": kind.__name__,
+        "name": task.task_display_name and str(task.task_display_name),
+        "doc_md": doc and str(doc),
+        "ui_color": str(task.ui_color),
+        "ui_fgcolor": str(task.ui_fgcolor),
+        "template_fields": list(template_fields_of(kind if kind is not type(task) else task)),
+        "queue": str(task.queue),
+        "labels": task._labels,
+    }
+    return {name: value for name, value in shown.items() if value}
+
+
+def _setups(task: BaseOperator) -> list[str]:
+    """Those that the task needs: a teardown's own, or those above it whose teardown, if any, is still to come."""
+    own = [each.task_id for each in task.upstream_list if each.is_setup]
+    if task.is_teardown:
+        return own
+    if own and task.trigger_rule is not TriggerRule.ALL_SUCCESS:
+        raise DagError(f"The task {task.task_id!r} directly follows a setup, so its trigger rule must be all_success.")
+    below = task.get_flat_relative_ids()
+
+    def is_in_force(setup: BaseOperator) -> bool:
+        teardowns = {each.task_id for each in setup.downstream_list if each.is_teardown}
+        return not teardowns or bool(teardowns & below)
+
+    return [each.task_id for each in task.get_flat_relatives(upstream=True) if each.is_setup and is_in_force(each)]
+
+
+def _own_dates(task: BaseOperator) -> list[Instant | None] | None:
+    """A task runs only within both its own dates and its DAG's."""
+    first, last = task.dag._first_date(), task.dag.end_date
+    start = max(filter(None, [task.start_date, first]), default=None)
+    end = min(filter(None, [task.end_date, last]), default=None)
+    return None if (start, end) == (first, last) else [instant_or_none(start), instant_or_none(end)]
+
+
 def _datasets(dag: DAG) -> dict[str, DatasetSpec]:
-    inputs = dag._schedule._condition._datasets() if isinstance(dag._schedule, On) else ()
+    mentioned = [*(dag._on._condition._datasets() if dag._on else ())]
+    mentioned += [each for task in dag.tasks for each in (*task.outlets, *task.inlets) if isinstance(each, Dataset)]
     specs: dict[str, DatasetSpec] = {}
-    for dataset in [*inputs, *(outlet for task in dag.tasks for outlet in task.outlets)]:
+    for dataset in mentioned:
         spec = dataset._spec()
         known = specs.setdefault(spec.uri, spec)
-        if spec.conflicts_with(known):
+        if spec.conflicts_with(known) and not dag._dialect.is_airflow:
             raise DagError(f"The dataset {spec.uri!r} is declared twice with different options. Declare it once.")
         if spec.extra or spec.files:
             specs[spec.uri] = spec
@@ -70,12 +178,40 @@ def _datasets(dag: DAG) -> dict[str, DatasetSpec]:
 
 def _check_default_args(dag: DAG) -> None:
     """DAGs share default_args, so a key that no task here takes is an error only if it looks like a slip."""
-    known = {name for kind in {BaseOperator, *map(type, dag.tasks)} for name in argument_names(kind)}
-    known |= {"start_date", "end_date"}
-    for key in dag.default_args.keys() - known:
-        if meant := nearest(str(key), known, likeness=0.8):
+    kinds = {BaseOperator, *(getattr(task, "operator_class", type(task)) for task in dag.tasks)}
+    known, of_dag = {name for kind in kinds for name in argument_names(kind)}, arguments.parameter_names(DAG.__init__)
+    keys = {*dag.default_args, *(key for group in dag.task_group_dict.values() for key in group.default_args)}
+    for key in sorted(map(str, keys - known)):
+        meant = None if key in of_dag else _MEANT.get(key) or nearest(key, known, likeness=0.8)
+        if meant and not dag._dialect.is_airflow:
             raise DagError(f"default_args has the key {key!r}, which no task takes. Did you mean {meant!r}?")
+        if meant or key in of_dag:
+            because = f"did you mean {meant!r}" if meant else "it is an argument of the DAG, not of its tasks"
+            registry.warn(
+                f"{key!r} in default_args has no effect: {because}{'?' if meant else '.'}", registry.dags[dag]
+            )
 
 
-def _instant(moment: datetime | None) -> Instant | None:
-    return None if moment is None else to_instant(moment)
+def _check_params(dag: DAG) -> None:
+    runs_by_itself = dag._on is not None or dag.timetable.can_be_scheduled
+    for name in dag.params:
+        param = dag.params.get_param(name)
+        if runs_by_itself or param.has_value:
+            try:
+                param.resolve(name=name)
+            except ValueError as error:
+                hint = "" if param.has_value else " A DAG with a schedule needs a valid default for each param."
+                raise DagError(f"{error}{hint}") from None
+
+
+def _documentation(dag: DAG) -> str | None:
+    """`doc_md` may name a Markdown file beside the DAG's."""
+    if dag.doc_md and dag.doc_md.endswith(".md") and "\n" not in dag.doc_md:
+        for folder in (dag.folder, *dag.template_searchpath):
+            if (path := Path(folder, dag.doc_md[:255])).is_file():
+                return path.read_text(encoding="utf-8-sig")
+    return dag.doc_md
+
+
+def _duration(period: timedelta | None) -> Duration | None:
+    return None if period is None else to_duration(period)

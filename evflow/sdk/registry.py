@@ -13,6 +13,7 @@ from evflow.exceptions import DagError
 
 if TYPE_CHECKING:
     from evflow.sdk.dag import DAG
+    from evflow.sdk.operator import BaseOperator
 
 
 @dataclass(frozen=True)
@@ -26,18 +27,31 @@ class Place:
 
 dags: dict[DAG, Place] = {}
 uncalled_factories: dict[Callable[..., Any], Place] = {}
+tasks_without_dag: dict[BaseOperator, Place] = {}
+warnings: dict[str, Place] = {}  # each is given once, where it first applies
 
 
-def note_dag(dag: DAG) -> None:
-    dags[dag] = _module_level_place()
+def note_dag(dag: DAG) -> Place:
+    dags[dag] = module_level_place()
+    return dags[dag]
 
 
 def note_factory(function: Callable[..., Any]) -> None:
-    uncalled_factories[function] = _module_level_place()
+    uncalled_factories[function] = module_level_place()
 
 
 def note_called(function: Callable[..., Any]) -> None:
     uncalled_factories.pop(function, None)
+
+
+def warn(text: str, place: Place | None = None) -> None:
+    if text not in warnings:
+        warnings[text] = place or module_level_place()
+
+
+def no_effect(what: str, because: str = "", place: Place | None = None) -> None:
+    """An argument that is accepted either works or is reported here."""
+    warn(f"{what} has no effect in evflow{f': {because}' if because else ''}.", place)
 
 
 @contextmanager
@@ -51,7 +65,7 @@ def declared_at(function: Callable[..., Any]) -> Iterator[None]:
         raise
 
 
-def _module_level_place() -> Place:
+def module_level_place() -> Place:
     """The top-level statement that is running, in the innermost module that is being imported."""
     frame: FrameType = sys._getframe()
     while frame.f_back and not (frame.f_code.co_name == "<module>" and not frame.f_code.co_filename.startswith("<")):

@@ -1,68 +1,46 @@
-"""Reading `schedule=`, and the dates and the time zone that go with it."""
+"""Reading `schedule=`."""
 
-from datetime import UTC, date, datetime, timedelta, tzinfo
+from datetime import timedelta, tzinfo
 from typing import Any
-from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
 
-from evflow.core.instants import SECOND
-from evflow.core.names import did_you_mean
-from evflow.core.specs import TimetableSpec
 from evflow.exceptions import DagError
-from evflow.sdk import arguments
+from evflow.sdk import timetables
 from evflow.sdk.datasets import Condition, Files, On
-from evflow.timetables.cron import check_cron
+from evflow.sdk.dialects import Dialect
+from evflow.sdk.timetables import DatasetOrTimeSchedule, NullTimetable, Timetable
 
-Schedule = str | timedelta | Condition | list[Condition] | On | None
+Schedule = str | timedelta | Timetable | Condition | list[Condition] | On | None
+
+_NAMED = {"@once": timetables.OnceTimetable, "@continuous": timetables.ContinuousTimetable}
 
 
-def read_schedule(schedule: Any) -> TimetableSpec | On | None:
+def read_schedule(schedule: Any, zone: tzinfo, dialect: Dialect) -> tuple[Timetable, On | None]:
+    if isinstance(schedule, set):
+        schedule = sorted(schedule, key=repr)
     if isinstance(schedule, list | tuple) and len(schedule) == 1 and isinstance(schedule[0], Condition):
         (schedule,) = schedule
-    if schedule is None or isinstance(schedule, On):
-        return schedule
     if isinstance(schedule, Files):
-        return On(schedule, batch=1)
-    if isinstance(schedule, Condition | list | tuple):
-        return On(schedule) if schedule else None  # type: ignore[arg-type]
-    if isinstance(schedule, timedelta):
-        if (delta := arguments.duration("schedule", schedule)) < SECOND // 1000:
-            raise DagError(f"A schedule's period must be at least a millisecond, not {schedule!r}.")
-        return TimetableSpec("delta", delta=delta)
+        return NullTimetable(), On(schedule, batch=1)
+    if isinstance(schedule, Condition) or (isinstance(schedule, list | tuple) and schedule):
+        return NullTimetable(), On(schedule)  # type: ignore[arg-type]
+    if schedule is None or isinstance(schedule, On | list | tuple):
+        return NullTimetable(), schedule if isinstance(schedule, On) else None
+    if isinstance(schedule, Timetable):
+        return schedule, schedule._on if isinstance(schedule, DatasetOrTimeSchedule) else None
+    return _timetable(schedule, zone, dialect.runs_cover_intervals), None
+
+
+def _timetable(schedule: Any, zone: tzinfo, covers_intervals: bool) -> Timetable:
+    if isinstance(schedule, timedelta) or type(schedule).__name__ == "relativedelta":
+        by_delta = timetables.DeltaDataIntervalTimetable if covers_intervals else timetables.DeltaTriggerTimetable
+        return by_delta(schedule)
     if not isinstance(schedule, str):
-        raise DagError(f"schedule must be a cron string, a timedelta, datasets, On(...) or None, not {schedule!r}.")
-    if schedule.strip().lower() == "@once":
-        return TimetableSpec("once")
+        raise DagError(
+            f"schedule must be a cron string, a timedelta, a timetable, datasets, On(...) or None, not {schedule!r}."
+        )
+    if named := _NAMED.get(schedule.strip().lower()):
+        return named()
     if "://" in schedule:
         raise DagError(f"To schedule on a dataset, write Dataset({schedule!r}).")
-    try:
-        return TimetableSpec("cron", cron=check_cron(schedule))
-    except ValueError as error:
-        raise DagError(f"Bad schedule {schedule!r}: {error}") from None
-
-
-def read_zone(zone: object) -> tzinfo:
-    if isinstance(zone, tzinfo):
-        return zone
-    try:
-        return ZoneInfo(str(zone))
-    except (ZoneInfoNotFoundError, ValueError, OSError):
-        raise DagError(f"There is no time zone {zone!r}.{did_you_mean(str(zone), available_timezones())}") from None
-
-
-def zone_name(zone: tzinfo) -> str:
-    """Its name in the time zone database, or else its fixed offset."""
-    if name := getattr(zone, "key", None) or getattr(zone, "zone", None):
-        return str(name)
-    if (offset := zone.utcoffset(None)) is None:
-        raise DagError(f'The time zone {zone!r} has no name. Use one like zoneinfo.ZoneInfo("Europe/Berlin").')
-    return datetime(2000, 1, 1, tzinfo=zone).strftime("%z") if offset else "UTC"
-
-
-def read_date(what: str, value: object, zone: tzinfo | None) -> datetime | None:
-    """A date with no zone of its own is in `zone`, or else in UTC."""
-    if value is None:
-        return None
-    if not isinstance(value, date):
-        raise DagError(f"{what} must be a datetime, such as datetime(2026, 1, 31), not {value!r}.")
-    moment = value if isinstance(value, datetime) else datetime(value.year, value.month, value.day)
-    return moment if moment.tzinfo else moment.replace(tzinfo=zone or UTC)
+    by_cron = timetables.CronDataIntervalTimetable if covers_intervals else timetables.CronTriggerTimetable
+    return by_cron(schedule, timezone=zone)

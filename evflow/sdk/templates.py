@@ -1,30 +1,151 @@
 """Filling in a task's arguments just before it runs."""
 
+from __future__ import annotations
+
+import os
 import shlex
-from typing import Any
+from collections import ChainMap
+from collections.abc import Callable, Collection, Iterable, Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
 
-from jinja2 import StrictUndefined
-from jinja2.sandbox import SandboxedEnvironment
+import jinja2
+from jinja2.nativetypes import NativeEnvironment
 
+from evflow.exceptions import EvflowError
+from evflow.sdk import dialects
 from evflow.sdk.context import Context
-from evflow.sdk.wiring import TaskOutput
+from evflow.sdk.references import Reference
 
-_jinja = SandboxedEnvironment(undefined=StrictUndefined, keep_trailing_newline=True)
-_jinja.filters["quote"] = lambda value: shlex.quote(str(value))
+if TYPE_CHECKING:
+    from evflow.sdk.dag import DAG
+
+
+def _date_filter(form: str) -> Callable[[Any], str | None]:
+    return lambda moment: None if moment is None else moment.strftime(form)
+
+
+_FILTERS = {
+    "quote": lambda value: shlex.quote(str(value)),
+    "ds": _date_filter("%Y-%m-%d"),
+    "ds_nodash": _date_filter("%Y%m%d"),
+    "ts": lambda moment: None if moment is None else moment.isoformat(),
+    "ts_nodash": _date_filter("%Y%m%dT%H%M%S"),
+    "ts_nodash_with_tz": _date_filter("%Y%m%dT%H%M%S%z"),
+}
+
+
+class literal(Reference):
+    """A value that is never taken for a template."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+    def _resolve(self, context: Context) -> Any:
+        return self.value
+
+
+def environment(dag: DAG | None, *, as_text: bool = False) -> jinja2.Environment:
+    """Templates are the author's own code and run in a worker, so there is no sandbox."""
+    options: dict[str, Any] = {
+        "undefined": dag.template_undefined if dag else jinja2.StrictUndefined,
+        "loader": jinja2.FileSystemLoader([dag.folder, *dag.template_searchpath] if dag else [], "utf-8-sig"),
+        "extensions": ["jinja2.ext.do"],
+        "keep_trailing_newline": not (dag._dialect if dag else dialects.assumed()).is_airflow,
+    }
+    is_native = dag is not None and dag.render_template_as_native_obj and not as_text
+    jinja = (NativeEnvironment if is_native else jinja2.Environment)(
+        **options | (dag.jinja_environment_kwargs if dag else {})
+    )
+    jinja.filters |= _FILTERS | (dag.user_defined_filters if dag else {})
+    jinja.globals |= dag.user_defined_macros if dag else {}
+    return jinja
 
 
 def render(value: Any, context: Context) -> Any:
-    """One pass, so that text which comes from an event or another task is never taken for a template."""
-    if isinstance(value, TaskOutput):
-        return value._resolve(context)
-    if isinstance(value, str):
-        return _jinja.from_string(value).render(context) if "{{" in value or "{%" in value else value
-    if not isinstance(value, dict | list | tuple | set):
-        return value
-    items = list(value.values() if isinstance(value, dict) else value)
-    rendered = [render(item, context) for item in items]
-    if all(after is before for after, before in zip(rendered, items, strict=True)):
-        return value
-    if isinstance(value, dict):
-        return dict(zip(value, rendered, strict=True))
-    return getattr(value, "_make", type(value))(rendered)  # _make builds a named tuple
+    return Renderer(context.get("dag"), context).render(value)
+
+
+def template_fields_of(holder: object) -> Sequence[str]:
+    fields = getattr(holder, "template_fields", ())
+    # ("name") without its comma is a common slip, and can only mean one thing.
+    return [fields] if isinstance(fields, str) else fields
+
+
+class Renderer:
+    """It makes one pass, so that text which comes from an event or another task is never taken for a template."""
+
+    def __init__(
+        self,
+        dag: DAG | None,
+        context: Context,
+        extensions: Collection[str] = (),
+        data: Iterable[object] = (),
+        jinja: jinja2.Environment | None = None,
+    ) -> None:
+        """Strings that end in one of the `extensions` name template files. `data` is left as it is."""
+        self._dag, self._context, self._jinja = dag, context, jinja
+        self._extensions = (extensions,) if isinstance(extensions, str) else tuple(extensions)
+        self._done = {id(each): each for each in data}
+        self._is_airflow = (dag._dialect if dag else dialects.assumed()).is_airflow
+        self._has_own_syntax = bool(
+            jinja or (dag and (dag.render_template_as_native_obj or dag.jinja_environment_kwargs))
+        )
+
+    def render_fields(self, holder: object) -> None:
+        self._done[id(holder)] = holder
+        for name in template_fields_of(holder):
+            if not hasattr(holder, name):
+                raise EvflowError(f"{type(holder).__name__} has {name!r} in template_fields, but no such attribute.")
+            value = getattr(holder, name)
+            if (rendered := self.render(value)) is not value:
+                setattr(holder, name, rendered)
+
+    def render(self, value: Any) -> Any:
+        if id(value) in self._done:
+            return value
+        if isinstance(value, Reference):
+            return value._resolve(self._context)
+        if isinstance(value, str):
+            return self._render_text(value)
+        if not isinstance(value, dict | list | tuple | set):
+            if not isinstance(value, type) and hasattr(type(value), "template_fields"):
+                self.render_fields(value)
+            return value
+        items = list(value.values() if isinstance(value, dict) else value)
+        rendered = [self.render(item) for item in items]
+        if all(after is before for after, before in zip(rendered, items, strict=True)):
+            return value
+        if isinstance(value, dict):
+            return dict(zip(value, rendered, strict=True))
+        return getattr(value, "_make", type(value))(rendered)  # _make builds a named tuple
+
+    def _render_text(self, text: str) -> Any:
+        names_file = text.endswith(self._extensions)
+        has_marks = "{{" in text or "{%" in text or (self._is_airflow and ("{#" in text or text.endswith("\n")))
+        if not (names_file or has_marks or self._has_own_syntax):
+            return text
+        jinja = self._jinja = self._jinja or environment(self._dag)
+        template = self._file(jinja, text) if names_file else None
+        if template is None and not (has_marks or self._has_own_syntax):
+            return text
+        template = template or jinja.from_string(text)
+        # Not `template.render`, which would work out every lazy value.
+        scope = template.new_context(ChainMap(self._context, jinja.globals), shared=True)  # type: ignore[arg-type]
+        try:
+            result = jinja.concat(template.root_render_func(scope))
+        except Exception:
+            jinja.handle_exception()
+        if isinstance(result, jinja2.Undefined):  # a native environment hands it over unread
+            str(result)
+        return result
+
+    def _file(self, jinja: jinja2.Environment, name: str) -> jinja2.Template | None:
+        with suppress(jinja2.TemplateNotFound):
+            return jinja.get_template(name)
+        if not self._is_airflow:
+            return None
+        folders = os.pathsep.join(getattr(jinja.loader, "searchpath", ()))
+        raise EvflowError(
+            f"{name!r} ends like a template file, but there is none in {folders}. If it is a command, add a space."
+        )

@@ -1,15 +1,14 @@
-"""`>>` and `<<`, and the results of tasks as things to wire and to pass on."""
+"""`>>` and `<<`, and the functions that wire many tasks at once."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any, NoReturn, Self, TypeVar
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
-from evflow.core.records import RETURN_VALUE
-from evflow.exceptions import DagError, EvflowError
+from evflow.exceptions import DagError
 
 if TYPE_CHECKING:
-    from evflow.sdk.context import Context
     from evflow.sdk.operator import BaseOperator
 
 Other = TypeVar("Other", bound="Node | Sequence[Node]")
@@ -18,50 +17,108 @@ Other = TypeVar("Other", bound="Node | Sequence[Node]")
 class Node:
     """Whatever can stand on either side of `>>`."""
 
-    def _operators(self) -> list[BaseOperator]:
+    def _roots(self) -> list[BaseOperator]:
+        """The tasks that an edge to it reaches."""
         raise NotImplementedError
 
-    def set_downstream(self, other: Node | Sequence[Node]) -> None:
-        _connect(self, other)
+    def _leaves(self) -> list[BaseOperator]:
+        """The tasks that an edge from it leaves."""
+        return self._roots()
 
-    def set_upstream(self, other: Node | Sequence[Node]) -> None:
-        _connect(other, self)
+    def set_downstream(self, other: Node | Sequence[Node], edge_modifier: Label | None = None) -> None:
+        connect(self, other, edge_modifier)
+
+    def set_upstream(self, other: Node | Sequence[Node], edge_modifier: Label | None = None) -> None:
+        connect(other, self, edge_modifier)
 
     def __rshift__(self, other: Other) -> Other:
-        _connect(self, other)
+        connect(self, other)
         return other
 
     def __lshift__(self, other: Other) -> Other:
-        _connect(other, self)
+        connect(other, self)
         return other
 
     def __rrshift__(self, other: Sequence[Node]) -> Self:
-        _connect(other, self)
+        connect(other, self)
         return self
 
     def __rlshift__(self, other: Sequence[Node]) -> Self:
-        _connect(self, other)
+        connect(self, other)
         return self
 
 
-def _operators_in(nodes: object) -> list[BaseOperator]:
+class Label(Node):
+    """Names the edges that pass through it: `check >> Label("no errors") >> save`."""
+
+    def __init__(self, label: str) -> None:
+        self.label = str(label)
+        self._before: list[Node] = []
+        self._after: list[Node] = []
+
+
+def connect(before: object, after: object, label: Label | None = None) -> None:
+    for first in _nodes_in(before):
+        for second in _nodes_in(after):
+            if isinstance(first, Label):
+                first._after.append(second)
+                connect(first._before, second, first)
+            elif isinstance(second, Label):
+                second._before.append(first)
+                connect(first, second._after, second)
+            else:
+                upstream, downstream = first._leaves(), second._roots()
+                for task in upstream:
+                    for other in downstream:
+                        _add_edge(task, other, label)
+
+
+def chain(*steps: Any) -> None:
+    """Each step after the one before. Two lists in a row are paired off."""
+    for before, after in pairwise(steps):
+        if isinstance(before, Node) or isinstance(after, Node):
+            connect(before, after)
+        elif len(before) != len(after):
+            raise DagError(
+                f"chain() pairs off two lists in a row, but they have {len(before)} and {len(after)} items. "
+                "To connect each to all, use chain_linear()."
+            )
+        else:
+            for first, second in zip(before, after, strict=True):
+                connect(first, second)
+
+
+def chain_linear(*steps: Any) -> None:
+    """All of each step after all of the one before."""
+    for before, after in pairwise(steps):
+        connect(before, after)
+
+
+def cross_downstream(from_tasks: Sequence[Node], to_tasks: Node | Sequence[Node]) -> None:
+    connect(from_tasks, to_tasks)
+
+
+def _nodes_in(nodes: object) -> list[Node]:
     if isinstance(nodes, Node):
-        return nodes._operators()
+        return [nodes]
     if isinstance(nodes, list | tuple | set):
-        return [operator for node in nodes for operator in _operators_in(node)]
+        return [node for each in nodes for node in _nodes_in(each)]
     hint = f" Call it first: {nodes.__name__}()." if callable(nodes) and hasattr(nodes, "__name__") else ""
     raise DagError(f"Only tasks can depend on each other, not {nodes!r}.{hint}")
 
 
-def _connect(before: object, after: object) -> None:
-    for upstream in _operators_in(before):
-        for downstream in _operators_in(after):
-            if upstream.dag is not downstream.dag:
-                raise DagError(f"{upstream} and {downstream} are in different DAGs. Link DAGs with a Dataset.")
-            if path := _path(downstream, upstream):
-                raise DagError(f"This makes a cycle: {' >> '.join([upstream.task_id, *path])}.")
-            upstream.downstream_task_ids.add(downstream.task_id)
-            downstream.upstream_task_ids.add(upstream.task_id)
+def _add_edge(upstream: BaseOperator, downstream: BaseOperator, label: Label | None) -> None:
+    if upstream.has_dag() != downstream.has_dag():
+        member, stray = (upstream, downstream) if upstream.has_dag() else (downstream, upstream)
+        member.dag.add_task(stray)
+    if upstream.dag is not downstream.dag:
+        raise DagError(f"{upstream} and {downstream} are in different DAGs. Link DAGs with a Dataset.")
+    if path := _path(downstream, upstream):
+        raise DagError(f"This makes a cycle: {' >> '.join([upstream.task_id, *path])}.")
+    upstream.downstream_task_ids.add(downstream.task_id)
+    downstream.upstream_task_ids.add(upstream.task_id)
+    if label:
+        upstream._labels[downstream.task_id] = label.label
 
 
 def _path(start: BaseOperator, goal: BaseOperator) -> list[str] | None:
@@ -80,45 +137,3 @@ def _path(start: BaseOperator, goal: BaseOperator) -> list[str] | None:
     while previous := came_from[path[-1]]:
         path.append(previous)
     return path[::-1]
-
-
-class TaskOutput(Node):
-    """Stands for what a task will return. Passing it to another task makes that one wait, and get the value."""
-
-    def __init__(self, operator: BaseOperator, keys: tuple[Any, ...] = ()) -> None:
-        self.operator = operator
-        self._keys = keys
-
-    def __repr__(self) -> str:
-        return f"<the result of task {self.operator.task_id}>"
-
-    def __str__(self) -> str:
-        """A template, so that an f-string in a templated argument works."""
-        keys = "".join(f"[{key!r}]" for key in self._keys)
-        return f"{{{{ ti.xcom_pull(task_ids={self.operator.task_id!r}, key={RETURN_VALUE!r}){keys} }}}}"
-
-    def __getitem__(self, key: str | int) -> TaskOutput:
-        return TaskOutput(self.operator, (*self._keys, key))
-
-    def __iter__(self) -> NoReturn:
-        raise DagError(f"{self!r} does not exist until the task has run, so it cannot be unpacked or looped over here.")
-
-    def _operators(self) -> list[BaseOperator]:
-        return [self.operator]
-
-    def _resolve(self, context: Context) -> Any:
-        value = context["ti"].xcom_pull(self.operator.task_id)
-        for key in self._keys:
-            try:
-                value = value[key]
-            except (LookupError, TypeError):
-                raise EvflowError(f"The result of task {self.operator.task_id!r} has no item {key!r}.") from None
-        return value
-
-
-def outputs_in(value: object) -> Iterator[TaskOutput]:
-    if isinstance(value, TaskOutput):
-        yield value
-    elif isinstance(value, dict | list | tuple | set):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from outputs_in(item)

@@ -29,6 +29,10 @@ class Home:
     def log_path(self, attempt_id: int) -> Path:
         return self.path / f"logs/{attempt_id // 1000}/{attempt_id}.log"
 
+    def dag_log(self, dag_id: str) -> Path:
+        """For the output of a DAG's own callbacks."""
+        return self.path / f"logs/dags/{dag_id[:60]}.log"
+
     def create(self) -> None:
         try:
             self.path.mkdir(mode=0o700, parents=True, exist_ok=True)

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import os
 from collections import Counter
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Collection
 from contextlib import ExitStack, asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -32,6 +32,8 @@ class _File:
     task: asyncio.Task[None] | None = None
     failures: int = 0  # since it was last edited
     has_error: bool = False
+    resources: Collection[str] = ()  # the variables and connections that it read
+    missed: set[str] | None = None  # while it is being parsed, those that have changed meanwhile
 
 
 class Loader:
@@ -68,8 +70,16 @@ class Loader:
 
     def import_failed(self, file: str, error: str | None) -> None:
         """An attempt could not import its file. The core holds the DAG until it is announced again."""
-        if file in self._files and file not in self.loading:
-            self._restart(file, Parsed(error=error) if error else None)
+        if file in self._files:
+            self._restart(file, Parsed(error=error) if error and file not in self.loading else None)
+
+    def resource_changed(self, name: str) -> None:
+        for file, known in self._files.items():
+            if name in known.resources:
+                known.failures = 0
+                self._restart(file)
+            elif known.missed is not None:
+                known.missed.add(name)
 
     async def _scan(self) -> None:
         present = await asyncio.to_thread(list_dag_files, self._folder)
@@ -140,12 +150,14 @@ class Loader:
     async def _parse(self, file: str, known: _File) -> Parsed:
         while True:
             async with self._parses, self._turn():
+                known.missed = missed = set[str]()
                 parsed = await self._workers.parse(file)
+            known.resources, known.missed = parsed.resources, None
             # A process that died or hung has not said what it read.
             sources = parsed.sources or known.sources
             current = await asyncio.to_thread(read_stamps, sources)
             self._set_sources(known, current)
-            if current == sources:
+            if current == sources and missed.isdisjoint(parsed.resources):
                 return parsed
 
     @asynccontextmanager

@@ -7,14 +7,17 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 
-from evflow.core.effects import Effect, Kill, Notice, SetTimer, WatchFiles
-from evflow.core.inputs import ServerStarted, StopServer
+from evflow.core.effects import Effect, FindTick, Kill, Notice, ResourceChanged, SetTimer, WatchFiles
+from evflow.core.inputs import ServerStarted, StopServer, TickFound
 from evflow.core.machine import Core
 from evflow.core.records import Launch
+from evflow.core.refusals import Invalid
 from evflow.core.state import Options
 from evflow.executors.local import GRACE_S, LocalExecutor
 from evflow.executors.workers import Workers
+from evflow.protocol.messages import FindTicks, resource_name
 from evflow.server.clock import Timers, now
+from evflow.server.desk import Desk
 from evflow.server.engine import Engine
 from evflow.server.home import Home
 from evflow.server.loader import Loader
@@ -55,7 +58,9 @@ class Server:
         self._file_triggers: dict[str, asyncio.Task[None]] = {}
         self.backend = Backend(settings, home, engine, store, Timetables(workers))
         self.loader = Loader(settings.dags, engine, workers, self._watcher, tasks)
-        self._supervisor = Supervisor(engine, store, home, executor, self.loader, tasks)
+        desk = Desk(engine, store)
+        workers.answer = desk.answer
+        self._supervisor = Supervisor(engine, desk, home, executor, self.loader, tasks)
 
     async def start(self) -> None:
         self._tasks.start(self._engine.run(), "engine")
@@ -63,6 +68,10 @@ class Server:
         self._tasks.start(self._timers.run(), "timers")
         self._tasks.start(self._watcher.run(), "watcher")
         self._tasks.start(self.loader.run(), "loader")
+
+    def begin_stopping(self) -> None:
+        """At once, since a service manager signals the tasks too, and they must not be blamed for how they end."""
+        self._engine.tell(StopServer())
 
     async def stop(self) -> None:
         """Interrupt the attempts and store that. If that cannot be done, the next start treats it as a crash."""
@@ -81,11 +90,23 @@ class Server:
                 self._timers.set(input, at)
             case Notice(text, is_warning):
                 log.log(logging.WARNING if is_warning else logging.INFO, "%s", text)
+            case FindTick():
+                self._tasks.start(self._find_tick(effect), f"timetable of {effect.dag_id}")
+            case ResourceChanged(kind, key):
+                self.loader.resource_changed(resource_name(kind, key))
             case WatchFiles(uri):
                 if older := self._file_triggers.pop(uri, None):
                     older.cancel()
                 if effect.dag_ids:
                     self._file_triggers[uri] = self._tasks.start(self._watch_files(effect), uri)
+
+    async def _find_tick(self, order: FindTick) -> None:
+        try:
+            ticks = await self.backend.timetables.ask(order.file, FindTicks(order.dag_id, order.last))
+        except Invalid as failure:
+            self.loader.import_failed(order.file, str(failure))  # shown like one, and tried again like one
+            return
+        await self._engine.insist(TickFound(order.dag_id, order.last, ticks[0] if ticks else None))
 
     async def _watch_files(self, order: WatchFiles) -> None:
         settings = self.backend.settings

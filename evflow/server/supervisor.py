@@ -1,31 +1,31 @@
-"""Sees each attempt through: from the core's order to launch it until its end is stored."""
+"""Sees each attempt and callback through: from the core's order to launch it until its end is stored."""
 
 import asyncio
+from dataclasses import replace
 
-from evflow.core.inputs import AttemptBegan, PushXCom
+from evflow.core.inputs import AttemptBegan, AttemptEnded, CallbackEnded, Rendered
 from evflow.core.records import Launch
-from evflow.core.refusals import Refusal
 from evflow.core.states import Outcome
 from evflow.executors.interface import Executor
-from evflow.protocol.messages import Push, Reply, Request
+from evflow.protocol.messages import Reply
+from evflow.protocol.requests import Request
 from evflow.server.clock import now
+from evflow.server.desk import Desk
 from evflow.server.engine import Engine
 from evflow.server.home import Home
 from evflow.server.loader import Loader
 from evflow.server.tasks import Tasks
-from evflow.store import queries
-from evflow.store.database import Store
 
-# Most of a short task's cost is commits, so its process id is stored only with its end.
+# Most of a short task's cost is commits, so its process id and its rendered fields are stored only with its end.
 _SHORT_TASK_S = 0.05
 
 
 class Supervisor:
     def __init__(
-        self, engine: Engine, store: Store, home: Home, executor: Executor, loader: Loader, tasks: Tasks
+        self, engine: Engine, desk: Desk, home: Home, executor: Executor, loader: Loader, tasks: Tasks
     ) -> None:
         self.engine = engine
-        self.store = store
+        self.desk = desk
         self.home = home
         self.tasks = tasks
         self._executor = executor
@@ -47,34 +47,52 @@ class Supervisor:
             report = await self._executor.run(launch, link)
         finally:
             link.close()
-        await self.engine.insist(report)
+        if launch.callback_id is None:
+            await self.engine.insist(replace(report, at=now(), rendered=link.rendered))
+            # Likewise behind a callback's launch, which takes over the process.
+            asyncio.get_running_loop().call_soon(self._executor.release, launch.attempt_id)
+        else:
+            await self.engine.insist(CallbackEnded(launch.callback_id, report.outcome, report.reason))
         if report.outcome is Outcome.UNSTARTED:
-            self._loader.import_failed(launch.file, report.reason)
+            self._reload(launch, report)
+
+    def _reload(self, launch: Launch, report: AttemptEnded) -> None:
+        """The core now holds the DAG until its file is announced again, and that may no longer be the same file."""
+        file = self.engine.state.dags[launch.run.dag_id].spec.file
+        self._loader.import_failed(file, report.reason if file == launch.file else None)
 
 
 class _Link:
     def __init__(self, supervisor: Supervisor, launch: Launch) -> None:
         self._supervisor = supervisor
         self._launch = launch
+        self._began: AttemptBegan | None = None
         self._timer: asyncio.TimerHandle | None = None
-        self.log_path = str(supervisor.home.log_path(launch.attempt_id))
+        self.rendered: Rendered | None = None
+        home = supervisor.home
+        self.log_path = str(home.log_path(launch.attempt_id) if launch.task_id else home.dag_log(launch.run.dag_id))
 
     def began(self, pid: int) -> None:
-        supervisor, report = self._supervisor, AttemptBegan(self._launch.attempt_id, pid, now())
-        self._timer = asyncio.get_running_loop().call_later(
-            _SHORT_TASK_S, lambda: supervisor.tasks.start(supervisor.engine.insist(report), "report")
-        )
+        if self._launch.callback_id is None:
+            self._began = AttemptBegan(self._launch.attempt_id, pid, now())
+            self._report_soon()
+
+    def has_rendered(self, rendered: Rendered) -> None:
+        self.rendered = rendered
+        self._report_soon()
 
     async def answer(self, request: Request) -> Reply:
-        if not isinstance(request, Push):
-            run = self._launch.run.id
-            return Reply(await self._supervisor.store.look_up(queries.pull_xcoms, run, request.task_ids, request.key))
-        try:
-            await self._supervisor.engine.insist(PushXCom(self._launch.attempt_id, request.key, request.value))
-        except Refusal as refusal:
-            return Reply(error=str(refusal))
-        return Reply()
+        return await self._supervisor.desk.answer(request, self._launch)
 
     def close(self) -> None:
         if self._timer:
             self._timer.cancel()
+
+    def _report_soon(self) -> None:
+        self._timer = self._timer or asyncio.get_running_loop().call_later(_SHORT_TASK_S, self._report)
+
+    def _report(self) -> None:
+        self._timer = None
+        if self._began:
+            report = replace(self._began, rendered=self.rendered)
+            self._supervisor.tasks.start(self._supervisor.engine.insist(report), "report")

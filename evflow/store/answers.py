@@ -6,8 +6,9 @@ from typing import Any
 
 from evflow.core import history
 from evflow.core.history import EarlierPost, Question, RunContents
-from evflow.core.records import Event, IdempotencyKey, Run, TaskInstance
+from evflow.core.records import IdempotencyKey, Run
 from evflow.core.specs import Graph
+from evflow.store.lookups import instances, run_events
 from evflow.store.queries import Listing, find_resource, find_run, list_events, run_before
 from evflow.store.tables import select, select_one
 
@@ -33,8 +34,7 @@ def answer(db: sqlite3.Connection, question: Question[Any]) -> Any:
 
 def _contents(db: sqlite3.Connection, run: Run) -> RunContents:
     (graph,) = select(db, Graph, "WHERE id = ?", run.graph_id)
-    events = select(db, Event, "WHERE id IN (SELECT event_id FROM run_events WHERE run = ?) ORDER BY id", run.id)
-    return RunContents(run, graph, select(db, TaskInstance, "WHERE run = ?", run.id), events)
+    return RunContents(run, graph, instances(db, run.id), run_events(db, run.id))
 
 
 def _earlier_post(db: sqlite3.Connection, key: str) -> EarlierPost | None:

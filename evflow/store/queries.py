@@ -109,9 +109,3 @@ def seen_stamps(db: sqlite3.Connection, dag_ids: list[str]) -> dict[str, str | N
     for seen in select(db, SeenFile, f"WHERE dag_id {_ANY_OF}", _ids(dag_ids)):
         stamps[seen.path].append(seen.stamp)
     return {path: each[0] if each.count(each[0]) == len(dag_ids) else None for path, each in stamps.items()}
-
-
-def pull_xcoms(db: sqlite3.Connection, run: int, task_ids: list[str] | None, key: str) -> list[XCom]:
-    if task_ids is None:
-        return select(db, XCom, "WHERE run = ? AND key = ? ORDER BY timestamp DESC LIMIT 1", run, key)
-    return select(db, XCom, f"WHERE run = ? AND key = ? AND task_id {_ANY_OF}", run, key, _ids(task_ids))

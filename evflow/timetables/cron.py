@@ -31,19 +31,18 @@ _DAY = 86_400 * SECOND
 
 
 def check_cron(text: str) -> str:
-    """The expression in its usual spelling. Raises ValueError if it is wrong, or would not do what it seems to say."""
+    """The expression in its usual spelling. Raises ValueError if it is wrong."""
     expression = " ".join(text.split())
     if expression.lower() in PRESETS:
         return expression.lower()
     fields = expression.split()
     if len(fields) == 1:
         raise ValueError(f"it is neither a cron expression nor a preset.{did_you_mean(text, [*PRESETS, '@once'])}")
-    if len(fields) != len(_FIELDS):
-        hint = " For a period in seconds, use a timedelta." if len(fields) > len(_FIELDS) else ""
-        raise ValueError(f"it has {len(fields)} fields, and cron takes five: {', '.join(_FIELDS)}.{hint}")
-    for (name, size), field in zip(_FIELDS.items(), fields, strict=True):
-        for part in field.lower().split(","):
-            _check_part(name, size, part)
+    if len(fields) not in (5, 6):
+        raise ValueError(f"it has {len(fields)} fields, and cron takes five: {', '.join(_FIELDS)}.")
+    for name, part in _parts(expression):
+        if re.fullmatch(r"[rh](\(.*\))?(/.*)?", part):
+            raise ValueError(f"the {name} {part!r} is random, so its ticks would move. Name a fixed {name}.")
     try:
         croniter(expression)
     except CroniterError as error:
@@ -55,15 +54,23 @@ def check_cron(text: str) -> str:
     return expression
 
 
-def _check_part(name: str, size: int, part: str) -> None:
-    span, _, step = part.partition("/")
-    first, _, last = span.partition("-")
-    if re.fullmatch(r"[rh](\(.*\))?", span):
-        raise ValueError(f"the {name} {part!r} is random, so its ticks would move. Name a fixed {name}.")
-    if first and first.lstrip("0") == last.lstrip("0") and last:
-        raise ValueError(f"the {name} range {span!r} begins and ends alike. Write {first!r}.")
-    if step.isdecimal() and int(step) > size:
-        raise ValueError(f"a step of {step} is more than the {name} field spans. For that period, use a timedelta.")
+def surprise_in(expression: str) -> str | None:
+    """How a valid expression does not do what it seems to say."""
+    if len(expression.split()) > len(_FIELDS):
+        return "it has 6 fields, and the last is read as the second. For a period in seconds, use a timedelta."
+    for name, part in _parts(expression):
+        span, _, step = part.partition("/")
+        first, _, last = span.partition("-")
+        if first and first.lstrip("0") == last.lstrip("0") and last:
+            return f"the {name} range {span!r} begins and ends alike. Write {first!r}."
+        if step.isdecimal() and int(step) > _FIELDS[name]:
+            return f"a step of {step} is more than the {name} field spans. For that period, use a timedelta."
+    return None
+
+
+def _parts(expression: str) -> list[tuple[str, str]]:
+    fields = zip([*_FIELDS, "second"], expression.lower().split(), strict=False)
+    return [(name, part) for name, field in fields for part in field.split(",")]
 
 
 class Cron:
@@ -94,9 +101,9 @@ class Cron:
         return {utc + (moment.utcoffset() or timedelta()) for moment in nearby}
 
     def _search(self, wall: datetime, beyond: Instant, direction: int) -> Instant:
-        # croniter works in floats, so it starts from a whole minute just on the near side.
-        minute = wall.replace(second=0, microsecond=0)
-        self._cron.set_current(minute + timedelta(minutes=direction < 0 and minute < wall), force=True)
+        # croniter works in floats, so it starts from a whole second just on the near side.
+        second = wall.replace(microsecond=0)
+        self._cron.set_current(second + timedelta(seconds=direction < 0 and second < wall), force=True)
         step = self._cron.get_next if direction > 0 else self._cron.get_prev
         while True:
             for tick in sorted(self._instants(step(datetime)), reverse=direction < 0):

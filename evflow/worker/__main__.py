@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import evflow
+from evflow.compat.finder import install
 from evflow.protocol.roster import Roster
 from evflow.worker.process import WorkerProcess
 
@@ -13,5 +14,6 @@ descriptor, dag_folder, roster_folder = sys.argv[1:]
 del sys.argv[1:]
 for name in evflow.__all__:
     getattr(evflow, name)
+install()
 gc.freeze()  # or each child's first collection would copy every page
 WorkerProcess(socket.socket(fileno=int(descriptor)), Path(dag_folder), Roster(Path(roster_folder))).serve()

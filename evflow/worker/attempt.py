@@ -1,92 +1,121 @@
-"""Running one attempt of one task, in a process that ends with it."""
+"""Running one attempt of a task, or one callback, in a process that ends with it."""
 
-import inspect
 import logging
 import os
 import signal
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
+from dataclasses import replace
 
-from evflow.core.inputs import AttemptEnded
+from evflow.core.inputs import AttemptEnded, Rendered
 from evflow.core.instants import SECOND
-from evflow.core.records import RETURN_VALUE, Launch
-from evflow.core.states import Outcome
-from evflow.exceptions import FailTask, SkipTask, TaskKilled, TaskTimeout
-from evflow.protocol import values
-from evflow.protocol.messages import Execute
+from evflow.core.records import Launch
+from evflow.core.states import FAILED_TASK_STATES, Outcome, RunState
+from evflow.exceptions import EvflowError, FailTask, SkipTask, TaskKilled, TaskTimeout
+from evflow.protocol.messages import Execute, Report
+from evflow.protocol.roster import members
 from evflow.sdk.context import Context, current
 from evflow.sdk.dag import DAG
-from evflow.sdk.operator import BaseOperator
-from evflow.sdk.templates import render
-from evflow.worker.channel import Channel
+from evflow.sdk.operator import CALLBACK_NAMES
+from evflow.sdk.runs import DagRun
+from evflow.worker.context import make_context
 from evflow.worker.failures import describe_failure, summarise
-from evflow.worker.runtime import make_context
+from evflow.worker.performing import perform, run_callbacks
 
 # The server starts its clock a moment before this process does.
 _TIMEOUT_SLACK_S = 0.25
+# The first that fits.
+_OUTCOMES = {
+    SkipTask: Outcome.SKIPPED,
+    FailTask: Outcome.FAILED_FOR_GOOD,
+    TaskTimeout: Outcome.FAILED,
+    TaskKilled: Outcome.INTERRUPTED,
+    BaseException: Outcome.FAILED,
+}
 
 _log_handler = logging.StreamHandler()
 _log_handler.setFormatter(logging.Formatter("[%(asctime)s] %(levelname)s %(name)s: %(message)s"))
 
 
-def run_attempt(dags: dict[str, DAG], order: Execute, channel: Channel) -> AttemptEnded:
-    launch, pid = order.launch, os.getpid()
-    dag = dags.get(launch.run.dag_id)
-    if dag is None:
-        reason = f"When it was imported to run a task, the file did not define the DAG {launch.run.dag_id!r}."
-        return AttemptEnded(launch.attempt_id, Outcome.UNSTARTED, reason)
-    if launch.task_id not in dag.task_dict:
-        return AttemptEnded(launch.attempt_id, Outcome.REMOVED, "the DAG no longer has this task")
+class Runner:
+    def __init__(self, dags: dict[str, DAG], report: Callable[[Rendered], None]) -> None:
+        self._dags = dags
+        self._report = report
+        self._context: Context | None = None  # the attempt's, which its callback takes over
 
-    try:
-        _send_output_to(order.log_path)
-        with _stoppable(launch):
-            return perform(launch, dag.task_dict[launch.task_id], channel)
-    except SkipTask as error:
-        return AttemptEnded(launch.attempt_id, Outcome.SKIPPED, summarise(error))
-    except BaseException as error:
-        with suppress(OSError):
-            os.write(2, describe_failure(error).encode())
-        outcome = Outcome.FAILED_FOR_GOOD if isinstance(error, FailTask) else Outcome.FAILED
+    def run(self, order: Execute) -> Report:
+        launch, pid = order.launch, os.getpid()
+        dag = self._dags.get(launch.run.dag_id)
+        if dag is None:
+            reason = f"When it was imported to run a task, the file did not define the DAG {launch.run.dag_id!r}."
+            return Report(AttemptEnded(launch.attempt_id, Outcome.UNSTARTED, reason))
+        if launch.task_id and launch.task_id not in dag.task_dict:
+            return Report(AttemptEnded(launch.attempt_id, Outcome.REMOVED, "the DAG no longer has this task"))
+        try:
+            _send_output_to(order.log_path, is_new=not launch.callback)
+            with _stoppable(launch):
+                ending = self._run_callback(launch, dag) if launch.callback else self._run_task(launch, dag)
+        except BaseException as error:
+            ending = self._ending_for(launch, error)
+        finally:
+            for stream in (sys.stdout, sys.stderr):
+                with suppress(Exception):
+                    stream.flush()
+            if os.getpid() != pid:
+                os._exit(0)  # the task forked, and only one copy may report
+        lingers = not launch.callback and any(getattr(dag.task_dict[launch.task_id], name) for name in CALLBACK_NAMES)
+        return Report(ending, lingers)
+
+    def _run_task(self, launch: Launch, dag: DAG) -> AttemptEnded:
+        self._context = make_context(launch, dag, dag.task_dict[launch.task_id])
+        return perform(launch, self._context, self._report)
+
+    def _ending_for(self, launch: Launch, error: BaseException) -> AttemptEnded:
+        outcome = next(outcome for kind, outcome in _OUTCOMES.items() if isinstance(error, kind))
+        if outcome is not Outcome.SKIPPED:
+            with suppress(OSError):
+                os.write(2, describe_failure(error).encode())
+            if self._context is not None:
+                self._context["exception"] = error
         return AttemptEnded(launch.attempt_id, outcome, summarise(error))
-    finally:
-        for stream in (sys.stdout, sys.stderr):
-            with suppress(Exception):
-                stream.flush()
-        if os.getpid() != pid:
-            os._exit(0)  # the task forked, and only one copy may report
+
+    def _run_callback(self, launch: Launch, dag: DAG) -> AttemptEnded:
+        owner = dag.task_dict.get(launch.task_id, dag)
+        context = self._context or _callback_context(launch, dag)
+        context["reason"] = _airflow_reason(launch) if owner is dag and dag._dialect.is_airflow else launch.reason
+        if owner is not dag:
+            context["ti"].refresh_from_db()
+            if launch.callback in ("on_failure_callback", "on_retry_callback"):
+                context.setdefault("exception", EvflowError(launch.reason))
+        with current(context):
+            error = run_callbacks(getattr(owner, str(launch.callback)), context)
+        if error:
+            return AttemptEnded(launch.attempt_id, Outcome.FAILED, summarise(error))
+        return AttemptEnded(launch.attempt_id, Outcome.SUCCESS)
 
 
-def perform(launch: Launch, task: BaseOperator, channel: Channel) -> AttemptEnded:
-    context = make_context(launch, task, channel)
-    with current(context):
-        for name in task._templated_fields():
-            setattr(task, name, render(getattr(task, name), context))
-        result = _execute(task, context)
-    xcoms = {RETURN_VALUE: values.encode(result)} if task.do_xcom_push and result is not None else {}
-    return AttemptEnded(launch.attempt_id, Outcome.SUCCESS, None, xcoms, context["outlet_events"]._checked())
+def _callback_context(launch: Launch, dag: DAG) -> Context:
+    """A DAG's callback gets the context of the task that failed first, or else of the one that ended last."""
+    if not launch.task_id:
+        instances = [each for each in DagRun(launch.run, dag).get_task_instances() if each.task]
+        instances.sort(key=lambda each: each._record.ended_at or 0)
+        failed = [each for each in instances if each.state in FAILED_TASK_STATES and each.try_number]
+        for chosen in failed[:1] or instances[-1:]:
+            launch = replace(launch, task_id=chosen.task_id, map_index=chosen.map_index, try_number=chosen.try_number)
+    return make_context(launch, dag, dag.task_dict.get(launch.task_id))
 
 
-def _execute(task: BaseOperator, context: Context) -> Any:
-    try:
-        result = task.execute(context)
-    except SystemExit as exit:
-        if exit.code not in (None, 0):
-            raise
-        return None
-    if inspect.iscoroutine(result):
-        import asyncio  # slow to import, and most tasks never need it
-
-        return asyncio.run(result)
-    return result
+def _airflow_reason(launch: Launch) -> str:
+    if launch.run.state is RunState.SUCCESS:
+        return "success"
+    return "timed_out" if str(launch.reason).startswith("it timed out") else "task_failure"
 
 
-def _send_output_to(path: str) -> None:
+def _send_output_to(path: str, *, is_new: bool) -> None:
     """By descriptor, so that subprocesses and C libraries write there too."""
-    flags = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND
+    flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND | (os.O_TRUNC if is_new else 0)
     try:
         log = os.open(path, flags, 0o600)
     except FileNotFoundError:
@@ -95,20 +124,26 @@ def _send_output_to(path: str) -> None:
     os.dup2(log, 1)
     os.dup2(log, 2)
     os.close(log)
-    if not logging.root.handlers:
+    if _log_handler not in logging.root.handlers:
+        # Handlers that the file's own basicConfig() made would repeat each line, or leave out those below WARNING.
+        logging.root.handlers[:] = [each for each in logging.root.handlers if type(each) is not logging.StreamHandler]
         logging.root.addHandler(_log_handler)
-        logging.root.setLevel(logging.INFO)
+        logging.root.setLevel(min(logging.root.level, logging.INFO))
 
 
 @contextmanager
 def _stoppable(launch: Launch) -> Iterator[None]:
-    """Turn the server's SIGTERM into an exception, so that the task's `finally` blocks run."""
+    """Turn SIGTERM into an exception, so that the task's `finally` blocks run."""
     began, pid = time.monotonic(), os.getpid()
 
     def stop(number: int, _: object) -> None:
         if os.getpid() != pid:  # a multiprocessing child, which expects to just end
             signal.signal(number, signal.SIG_DFL)
             signal.raise_signal(number)
+        for member in members(pid):  # the server has signalled only this process's own group
+            with suppress(OSError):
+                if os.getpgid(member) != pid:
+                    os.kill(member, number)
         if launch.timeout is not None and time.monotonic() - began + _TIMEOUT_SLACK_S >= launch.timeout / SECOND:
             raise TaskTimeout("the task has run past its execution_timeout")
         raise TaskKilled("the task was told to stop (SIGTERM)")

@@ -1,11 +1,15 @@
 """A worker's end of its socket to the server."""
 
+import fcntl
 import socket
 import threading
 from collections import deque
+from contextlib import suppress
 
+from evflow.core.plain import Json
 from evflow.exceptions import EvflowError
-from evflow.protocol.messages import Decoder, Message, Reply, Request, encode
+from evflow.protocol.messages import Decoder, Message, Reply, encode
+from evflow.protocol.requests import Request
 
 
 class Channel:
@@ -17,6 +21,7 @@ class Channel:
         self._messages: deque[Message] = deque()
         self._sockets: deque[socket.socket] = deque()
         self._asking = threading.Lock()  # a task's threads share the channel
+        self.is_in_step = True  # False once a request has been cut off, so that the next reply may be its
 
     def fileno(self) -> int:
         return self._connection.fileno()
@@ -41,14 +46,28 @@ class Channel:
     def take_socket(self) -> socket.socket:
         return self._sockets.popleft()
 
-    def ask(self, request: Request) -> Reply:
+    def ask(self, request: Request) -> Json:
+        data = encode(request)
         with self._asking:
-            self.send(request)
-            reply = self.receive()
+            if not self.is_in_step:
+                raise EvflowError("The server cannot be asked any more, as the last request was interrupted.")
+            self._lock_out_forks(fcntl.LOCK_EX)
+            try:
+                self.is_in_step = False
+                self._connection.sendall(data)
+                reply = self.receive()
+                self.is_in_step = True
+            finally:
+                self._lock_out_forks(fcntl.LOCK_UN)
         assert isinstance(reply, Reply)
         if reply.error:
             raise EvflowError(reply.error)
-        return reply
+        return reply.value
+
+    def _lock_out_forks(self, operation: int) -> None:
+        """A task's forks share the channel too. Not every system can lock a socket."""
+        with suppress(OSError):
+            fcntl.lockf(self._connection, operation)
 
     def close(self) -> None:
         for connection in (self._connection, *self._sockets):

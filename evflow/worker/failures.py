@@ -5,6 +5,7 @@ from pathlib import Path
 
 import evflow
 from evflow.exceptions import EvflowError, TaskKilled
+from evflow.sdk import secrets
 
 _OWN_FRAMES = (str(Path(evflow.__file__).parent) + "/", "<frozen importlib")
 _LONGEST_TRACE = 20_000
@@ -15,12 +16,12 @@ def describe_failure(error: BaseException) -> str:
     """The traceback without evflow's own frames, which only hide the author's line."""
     report = traceback.TracebackException.from_exception(error)
     report.stack[:] = [frame for frame in report.stack if not frame.filename.startswith(_OWN_FRAMES)]
-    return storable("".join(report.format())[-_LONGEST_TRACE:])
+    return storable(secrets.mask("".join(report.format()))[-_LONGEST_TRACE:])
 
 
 def summarise(error: BaseException) -> str:
     """One line."""
-    message = traceback.format_exception_only(error)[0].partition(": ")[2].strip().partition("\n")[0]
+    message = secrets.mask(traceback.format_exception_only(error)[0]).partition(": ")[2].strip().partition("\n")[0]
     if not message:
         return type(error).__name__
     is_ours = isinstance(error, EvflowError | TaskKilled)

@@ -29,9 +29,17 @@ def import_dags(dag_folder: Path, file: str) -> dict[str, DAG]:
 
     dags: dict[str, DAG] = {}
     for dag, place in registry.dags.items():
-        if place.file != str(path) and Path(place.file).is_relative_to(dag_folder):
-            continue  # the file that defines it is loaded in its own right
-        if dag.dag_id in dags:
+        if not _belongs_to(module, dag, dag_folder):
+            continue
+        if dag.dag_id in dags and not dag._dialect.is_airflow:  # in Airflow the last one wins
             raise DagError(f"{place}: the DAG id {dag.dag_id!r} is already used in {registry.dags[dags[dag.dag_id]]}.")
         dags[dag.dag_id] = dag
     return dags
+
+
+def _belongs_to(module: ModuleType, dag: DAG, dag_folder: Path) -> bool:
+    if (origin := registry.dags[dag].file) != module.__file__ and Path(origin).is_relative_to(dag_folder):
+        return False  # the file that defines it is loaded in its own right
+    # Airflow finds only those that have had a `with` block, or that a variable of the file holds.
+    is_found = dag.auto_register and (dag._was_entered or not dag._dialect.is_airflow)
+    return is_found or any(value is dag for value in vars(module).values())

@@ -8,15 +8,20 @@ from pathlib import Path
 from typing import Any
 
 import evflow
+from evflow.core.conditions import uris_in
 from evflow.core.globs import stamp
+from evflow.core.plain import Json
+from evflow.core.records import Connection, Variable
 from evflow.core.specs import DagSpec
 from evflow.exceptions import DagError
-from evflow.protocol.messages import Parsed
-from evflow.sdk import registry
+from evflow.protocol.messages import FindTicks, Parsed, resource_name
+from evflow.protocol.requests import GetConnection, GetVariable, Request, SetVariable
+from evflow.sdk import link, registry
 from evflow.sdk.dag import DAG
 from evflow.sdk.describe import describe
 from evflow.worker.failures import describe_failure
 from evflow.worker.importing import import_dags
+from evflow.worker.ticks import find_ticks
 
 _LIBRARY_FOLDERS = tuple(
     os.path.join(folder, "")
@@ -29,38 +34,80 @@ _LIBRARY_FOLDERS = tuple(
 )
 
 
-def parse(dag_folder: Path, file: str) -> Parsed:
+def parse(dag_folder: Path, file: str, ask: link.Ask) -> Parsed:
     """Leaves an audit hook behind, so the process must end afterwards."""
-    sources = _Sources(dag_folder)
+    sources, resources = _Sources(dag_folder), _Resources(ask)
+    link.connect(resources.ask)
     sys.addaudithook(sources.note)
     modules_before, environment_before = set(sys.modules), dict(os.environ)
     try:
         specs = [_describe(dag, file) for dag in import_dags(dag_folder, file).values()]
+        warnings = _warnings(dag_folder / file)
     except BaseException as error:
         found = sources.stop()
-        return Parsed(error=describe_failure(error), sources=found)
+        return Parsed(error=describe_failure(error), sources=found, resources=resources.read())
 
     # A library may read its settings from the environment on import, so then it must not be imported ahead of the file.
     libraries = _libraries_beyond(modules_before) if os.environ == environment_before else []
-    warnings = [
-        f"{place}: @dag {function.__name__} is never called, so it defines no DAG. Add the line: {function.__name__}()"
-        for function, place in registry.uncalled_factories.items()
-        if place.file == str(dag_folder / file) and not function.__code__.co_argcount
-    ]
-    return Parsed(specs, warnings=warnings, sources=sources.stop(), libraries=libraries)
+    return Parsed(specs, warnings=warnings, sources=sources.stop(), resources=resources.read(), libraries=libraries)
+
+
+def _warnings(path: Path) -> list[str]:
+    for function, place in registry.uncalled_factories.items():
+        if place.file == str(path) and not function.__code__.co_argcount:
+            name = function.__name__
+            registry.warn(f"@dag {name} is never called, so it defines no DAG. Add the line: {name}()", place)
+    for task, place in registry.tasks_without_dag.items():
+        text = f"The task {task.task_id!r} belongs to no DAG. Create it inside `with DAG(...)`, or pass dag=."
+        if not task._dialect.is_airflow:
+            raise DagError(f"{place}: {text}")
+        registry.warn(text, place)
+    return [f"{place}: {text}" for text, place in registry.warnings.items()]
 
 
 def _describe(dag: DAG, file: str) -> DagSpec:
     place = registry.dags[dag]
     try:
-        return describe(dag, file, place.line)
+        spec = describe(dag, file, place.line)
+        if spec.has_own_timetable:
+            find_ticks(dag, FindTicks(dag.dag_id, None))
+        if not dag.tasks:
+            registry.warn(f"The DAG {dag.dag_id!r} has no task. A @task function must be called to become one.", place)
+        if spec.subscription and (own := {*uris_in(spec.subscription.condition)} & _outlets(spec)):
+            registry.warn(
+                f"The DAG {dag.dag_id!r} updates {min(own)}, which it is scheduled on, and so may never rest.", place
+            )
+        return spec
     except DagError as error:
         raise DagError(f"{place}: in the DAG {dag.dag_id!r}: {error}") from None
+
+
+def _outlets(spec: DagSpec) -> set[str]:
+    return {uri for task in spec.graph.tasks.values() for uri in task.outlets}
 
 
 def _libraries_beyond(known: set[str]) -> list[str]:
     files = {name: getattr(module, "__dict__", {}).get("__file__") for name, module in list(sys.modules.items())}
     return [name for name, file in files.items() if name not in known and str(file).startswith(_LIBRARY_FOLDERS)]
+
+
+class _Resources:
+    """The variables and connections that an import asks for."""
+
+    def __init__(self, ask: link.Ask) -> None:
+        self._ask = ask
+        self._asked: set[str] = set()
+        self._written: set[str] = set()
+
+    def ask(self, request: Request) -> Json:
+        if isinstance(request, GetVariable | SetVariable | GetConnection):
+            name = resource_name(Connection if isinstance(request, GetConnection) else Variable, request.key)
+            (self._written if isinstance(request, SetVariable) else self._asked).add(name)
+        return self._ask(request)
+
+    def read(self) -> list[str]:
+        """Without those that it also wrote, which would have it parsed again for ever."""
+        return sorted(self._asked - self._written)
 
 
 class _Sources:

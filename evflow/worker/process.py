@@ -8,6 +8,7 @@ The server decides which process becomes what, and forks each ahead of need; see
 
 import importlib
 import os
+import resource
 import select
 import signal
 import socket
@@ -16,18 +17,24 @@ import threading
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import NoReturn
 
-from evflow.protocol.messages import ChildExited, Execute, Fork, Hello, Load, Loaded, Order, Parse, Preload
-from evflow.protocol.roster import Roster, kill_group
+from evflow.core.plain import Json
+from evflow.protocol import messages
+from evflow.protocol.messages import ChildExited, Execute, Fork, Hello, Load, Loaded, Message, Order, Parse, Preload
+from evflow.protocol.requests import Request
+from evflow.protocol.roster import Roster, kill_group, kill_session
+from evflow.sdk import link
 from evflow.sdk.dag import DAG
-from evflow.worker.attempt import run_attempt
+from evflow.worker.attempt import Runner
 from evflow.worker.channel import Channel
 from evflow.worker.failures import describe_failure
 from evflow.worker.importing import import_dags
 from evflow.worker.parsing import parse
 from evflow.worker.rehearsal import rehearse
+from evflow.worker.ticks import ask_timetable
 
 _QUIET_S = 0.03  # a fork that gets no order for this long has time to spare
 
@@ -41,6 +48,8 @@ class WorkerProcess:
         self._channel = Channel(connection)
         self._serials: dict[int, int] = {}  # of the children, by pid
         self._wake_ups: tuple[socket.socket, socket.socket] | None = None
+        self._runner = Runner(self._dags, self._send)
+        link.connect(self._ask)
 
     def serve(self) -> NoReturn:
         try:
@@ -53,7 +62,7 @@ class WorkerProcess:
             traceback.print_exc()
         finally:
             if self._is_helper:
-                self._roster.end_own_session()
+                self._roster.end_all()
             os._exit(0)
 
     def _obey(self, order: Order) -> None:
@@ -66,11 +75,28 @@ class WorkerProcess:
                 self._channel.send(_load(lambda: self._dags.update(import_dags(self._dag_folder, file))))
             case Parse(file):
                 _silence_output()
-                self._channel.send(parse(self._dag_folder, file))
-                kill_group(0)
+                self._end_with(parse(self._dag_folder, file, self._ask))
+            case messages.FindTicks() | messages.FindManualInterval():
+                self._end_with(ask_timetable(self._dags, order))
             case Execute():
-                self._channel.send(run_attempt(self._dags, order, self._channel))
-                kill_group(0)  # also ends whatever the task left running
+                report = self._runner.run(order)
+                if not (report.lingers and self._channel.is_in_step):
+                    self._end_with(replace(report, lingers=False))
+                _end_leftovers()
+                self._channel.send(report)
+
+    def _send(self, message: Message) -> None:
+        """Not the channel's own method, as each fork has another channel."""
+        self._channel.send(message)
+
+    def _ask(self, request: Request) -> Json:
+        return self._channel.ask(request)
+
+    def _end_with(self, last_words: Message) -> None:
+        _end_leftovers()
+        self._roster.strike(os.getpid())
+        self._channel.send(last_words)
+        kill_group(0)
 
     def _next_order(self) -> Order:
         while self._wake_ups and not self._channel.has_message:
@@ -89,7 +115,13 @@ class WorkerProcess:
             signal.set_wakeup_fd(self._wake_ups[1].fileno(), warn_on_full_buffer=False)
             signal.signal(signal.SIGCHLD, lambda *_: None)
         connection = self._channel.take_socket()
-        if pid := os.fork():
+        try:
+            pid = os.fork()
+        except OSError:
+            connection.close()
+            self._channel.send(ChildExited(serial, None))
+            return
+        if pid:
             connection.close()
             self._serials[pid] = serial
             return
@@ -106,7 +138,7 @@ class WorkerProcess:
             numpy_random.seed()
         self._channel.send(Hello(os.getpid()))
         if not select.select([self._channel], [], [], _QUIET_S)[0]:
-            rehearse(self._channel)
+            rehearse()
 
     def _reap(self) -> None:
         with suppress(ChildProcessError):
@@ -115,6 +147,16 @@ class WorkerProcess:
                 if pid in self._serials:
                     self._roster.end(pid)
                     self._channel.send(ChildExited(self._serials.pop(pid), os.waitstatus_to_exitcode(status)))
+
+
+def _end_leftovers() -> None:
+    """Whatever user code has left running. Searching for it is spared if this process never had a child."""
+    try:
+        os.waitpid(-1, os.WNOHANG)
+    except ChildProcessError:
+        if not resource.getrusage(resource.RUSAGE_CHILDREN).ru_minflt:
+            return
+    kill_session(os.getpid())
 
 
 def _load(run_imports: Callable[[], None]) -> Loaded:

@@ -7,10 +7,10 @@ Those page faults are most of the time from an order to a task's first line, so 
 from evflow.core.instants import Interval
 from evflow.core.records import NOT_MAPPED, Event, Launch, Run
 from evflow.core.states import EventSource, RunType
-from evflow.protocol.messages import Execute, decode, encode
+from evflow.protocol.messages import Execute, Report, decode, encode
 from evflow.sdk import registry
-from evflow.worker.attempt import perform
-from evflow.worker.channel import Channel
+from evflow.worker.context import make_context
+from evflow.worker.performing import perform
 
 _SOURCE = b"""
 from evflow import Dataset, dag, task
@@ -30,9 +30,10 @@ _EVENT = Event(0, 0, "rehearsal://in", 0, EventSource.API, {})
 _ORDER = encode(Execute(Launch(0, "", _RUN, [_EVENT], "step", NOT_MAPPED, 1, None), ""))
 
 
-def rehearse(channel: Channel) -> None:
+def rehearse() -> None:
     exec(compile(_SOURCE, "rehearsal", "exec"), {})
     dag, _ = registry.dags.popitem()
     order = decode(_ORDER)
     assert isinstance(order, Execute)
-    encode(perform(order.launch, dag.get_task("step"), channel))
+    context = make_context(order.launch, dag, dag.get_task("step"))
+    encode(Report(perform(order.launch, context, lambda _: None)))

@@ -1,0 +1,1 @@
+"""`airflow.*` imports, inside workers. `names.py` says what each name is; `finder.py` makes the modules."""

@@ -1,0 +1,1 @@
+"""Clients for other systems, each set up from a connection."""

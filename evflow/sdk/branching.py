@@ -1,0 +1,33 @@
+"""How a task skips others. They are skipped in the commit that stores its success."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from evflow.core.names import did_you_mean
+from evflow.exceptions import EvflowError
+from evflow.sdk.context import get_current_context
+from evflow.sdk.operator import BaseOperator
+from evflow.sdk.runs import TaskInstance
+
+
+class SkipMixin:
+    def skip(self, *args: Any, tasks: Iterable[BaseOperator] | None = None, **_: Any) -> None:
+        """`tasks` may also come last by position. What Airflow takes before it names the run that is running."""
+        chosen = tasks if tasks is not None else args[2] if len(args) > 2 else args[-1]
+        get_current_context()["ti"]._skips += [task.task_id for task in chosen]
+
+    @staticmethod
+    def skip_all_except(ti: TaskInstance, branch_task_ids: str | Iterable[str] | None) -> None:
+        """Skips the tasks directly downstream, but for the chosen ones and those that follow from them."""
+        assert ti.task
+        dag, followed = ti.task.dag, set[str]()
+        chosen = [branch_task_ids] if isinstance(branch_task_ids, str) else branch_task_ids
+        if not isinstance(chosen, Iterable | None):
+            raise EvflowError(f"A branch must choose a task id, a list of them or None, not {chosen!r}.")
+        for name in chosen or ():
+            if not isinstance(name, str) or not dag._has_id(name):
+                hint = did_you_mean(str(name), dag.task_dict)
+                raise EvflowError(f"The branch chose {name!r}, which is no task id of this DAG.{hint}")
+            for task in (dag.task_dict.get(name) or dag.task_group_dict[name])._roots():
+                followed |= {task.task_id, *task.get_flat_relative_ids()}
+        ti._skips += sorted(ti.task.downstream_task_ids - followed)

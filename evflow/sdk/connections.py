@@ -1,0 +1,79 @@
+"""Connections: how to reach another system, kept out of the DAG's code."""
+
+import json
+from typing import Any, Self
+
+from evflow.connections import forms
+from evflow.core import records
+from evflow.exceptions import EvflowError, NotFoundError
+from evflow.protocol.requests import GetConnection
+from evflow.sdk import link, secrets
+from evflow.sdk.variables import from_environment
+
+
+class Connection:
+    """`EVFLOW_CONN_NAME` or `AIRFLOW_CONN_NAME` in the server's environment hides the stored connection `name`."""
+
+    def __init__(
+        self,
+        conn_id: str | None = None,
+        conn_type: str | None = None,
+        description: str | None = None,
+        host: str | None = None,
+        login: str | None = None,
+        password: str | None = None,
+        schema: str | None = None,
+        port: int | None = None,
+        extra: str | dict[str, Any] | None = None,
+        uri: str | None = None,
+    ) -> None:
+        self.conn_id, self.conn_type, self.description = conn_id, conn_type, description
+        self.host, self.login, self.password, self.schema, self.port = host, login, password, schema, port
+        self.extra = json.dumps(extra) if isinstance(extra, dict) else extra
+        if uri:
+            self._take(forms.from_uri(conn_id or "", uri))
+        secrets.note(self.password)
+
+    def __repr__(self) -> str:
+        return self.conn_id or ""
+
+    @classmethod
+    def get(cls, conn_id: str) -> Self:
+        if (text := from_environment("CONN", conn_id)) is not None:
+            try:
+                return cls(conn_id)._take(forms.from_text(conn_id, text))
+            except ValueError as error:
+                raise EvflowError(f"The connection {conn_id!r} in the environment cannot be read: {error}.") from None
+        if link.is_connected() and (stored := link.ask(GetConnection(conn_id), records.Connection | None)):
+            return cls(conn_id)._take(stored)
+        raise NotFoundError(f"There is no connection {conn_id!r}. Add it with: evflow connections add {conn_id} ...")
+
+    get_connection_from_secrets = get
+
+    @classmethod
+    def from_json(cls, value: str, conn_id: str | None = None) -> Self:
+        return cls(conn_id)._take(forms.from_fields(conn_id or "", json.loads(value)))
+
+    @property
+    def extra_dejson(self) -> dict[str, Any]:
+        return forms.extra_of(self.extra)
+
+    def get_extra(self) -> str | None:
+        return self.extra
+
+    def get_password(self) -> str | None:
+        return self.password
+
+    def get_uri(self) -> str:
+        return forms.to_uri(self._record())
+
+    def _record(self) -> records.Connection:
+        fields = {name: getattr(self, name) for name in records.Connection.__annotations__ if name != "key"}
+        fields["conn_type"] = self.conn_type or ""
+        return records.Connection(self.conn_id or "", **fields)
+
+    def _take(self, record: records.Connection) -> Self:
+        vars(self).update({name: value for name, value in vars(record).items() if name != "key"})
+        secrets.note(self.password)
+        secrets.note(self.extra_dejson, "extra")
+        return self

@@ -1,0 +1,52 @@
+"""How operators are made: `default_args` fill what a call leaves out, and results that are passed in become edges."""
+
+from __future__ import annotations
+
+import functools
+from abc import ABCMeta
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from evflow.sdk import arguments, scopes
+
+
+def defaults_for(kwargs: Mapping[str, Any]) -> dict[str, Any]:
+    """A task's own default_args beat its group's, which beat its DAG's."""
+    group = scopes.group_for(kwargs.get("dag"), kwargs.get("task_group"))
+    inherited = {**group.dag.default_args, **group.default_args} if group else {}
+    return inherited | dict(kwargs.get("default_args") or {})
+
+
+def argument_names(kind: type) -> list[str]:
+    inits = [vars(each)["__init__"] for each in kind.__mro__[:-1] if "__init__" in vars(each)]
+    return [name for init in inits for name in arguments.parameter_names(init)]
+
+
+def _with_default_args(init: Callable[..., None]) -> Callable[..., None]:
+    """Let them fill the parameters that this one __init__ names."""
+    names = arguments.parameter_names(init)
+
+    @functools.wraps(init)
+    def fill_and_init(self: object, *args: Any, **kwargs: Any) -> None:
+        defaults = defaults_for(kwargs)
+        init(self, *args, **{name: defaults[name] for name in names[len(args) :] if name in defaults} | kwargs)
+
+    return fill_and_init
+
+
+class OperatorType(ABCMeta):
+    def __init__(cls, name: str, bases: tuple[type, ...], namespace: dict[str, Any], **options: Any) -> None:
+        super().__init__(name, bases, namespace, **options)
+        if "__init__" in namespace:
+            cls.__init__ = _with_default_args(namespace["__init__"])  # type: ignore[misc]
+
+    def __call__(cls, *args: Any, **kwargs: Any) -> Any:
+        try:
+            operator = super().__call__(*args, **kwargs)
+        except TypeError:
+            # A misspelt required argument shows up as a missing one, which hides the cause.
+            known = argument_names(cls)
+            arguments.refuse_unknown(cls.__name__, [name for name in kwargs if name not in known], known)
+            raise
+        operator._follow_references()  # only now has a subclass set its own fields
+        return operator

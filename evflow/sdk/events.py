@@ -1,0 +1,189 @@
+"""Events as a running task sees them: those that it consumes, those of its inlets, and those that it will publish."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import pendulum
+
+from evflow.core import inputs, plain, records
+from evflow.core.names import clean_label, normalise_uri
+from evflow.exceptions import EvflowError
+from evflow.protocol.documents import check_document
+from evflow.protocol.requests import FindEvents
+from evflow.sdk import link
+from evflow.sdk.datasets import Dataset, DatasetAlias
+from evflow.sdk.dates import date_of
+from evflow.sdk.runs import DagRun, find_run
+
+
+@dataclass(frozen=True)
+class Event:
+    id: int
+    dataset_uri: str
+    timestamp: pendulum.DateTime
+    extra: dict[str, Any]
+    partition: str | None
+    fingerprint: str | None
+    source: str
+    source_dag_id: str | None
+    source_run_id: str | None
+    source_task_id: str | None
+    source_map_index: int
+
+    @classmethod
+    def of(cls, record: records.Event) -> Event:
+        fields: dict[str, Any] = {name: getattr(record, name) for name in cls.__annotations__}
+        fields.update(timestamp=date_of(record.timestamp), source=record.source.value)
+        return cls(**fields)
+
+    @property
+    def uri(self) -> str:
+        return self.dataset_uri
+
+    @property
+    def dataset(self) -> Dataset:
+        return Dataset(self.dataset_uri)
+
+    asset = dataset
+
+    @cached_property
+    def source_dag_run(self) -> DagRun | None:
+        return find_run(self.source_dag_id, run_id=self.source_run_id) if self.source_dag_id else None
+
+
+def find_events(request: FindEvents) -> list[Event]:
+    return [Event.of(record) for record in link.ask(request, list[records.Event])]
+
+
+def _uri_of(key: object, known: Iterable[object]) -> str:
+    """A dataset or an alias, its URI, or the name of one that is `known`."""
+    if isinstance(key, Dataset):
+        return key.uri
+    return next((each.uri for each in known if isinstance(each, Dataset) and each.name == key), normalise_uri(key))
+
+
+class TriggeringEvents(defaultdict[str, list[Event]]):
+    """A run's events by URI."""
+
+    def __init__(self, events: Iterable[Event] = (), known: Iterable[Dataset] = ()) -> None:
+        super().__init__(list)
+        self._known = list(known)
+        for event in events:
+            self.setdefault(event.dataset_uri, []).append(event)
+
+    def __missing__(self, key: Any) -> list[Event]:
+        return self.get(_uri_of(key, self._known), [])
+
+    def __reduce__(self) -> Any:
+        return dict, (dict(self),)
+
+
+class InletEvents(Mapping[Any, list[Event]]):
+    """The latest events of each of a task's inlets, oldest first."""
+
+    def __init__(self, inlets: Sequence[object]) -> None:
+        self._inlets = inlets
+
+    def __getitem__(self, key: Any) -> list[Event]:
+        uri = _uri_of(self._inlets[key] if isinstance(key, int) else key, self._inlets)
+        if not any(isinstance(inlet, Dataset) and inlet.uri == uri for inlet in self._inlets):
+            raise KeyError(f"{uri!r} is not an inlet of this task. Add it to inlets=[...].")
+        return find_events(FindEvents(uri=uri))
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._inlets)
+
+    def __len__(self) -> int:
+        return len(self._inlets)
+
+
+@dataclass(slots=True)
+class OutletEvent:
+    """The event that an outlet gets if the task succeeds."""
+
+    extra: dict[str, Any] = field(default_factory=dict)
+    partition: str | None = None
+    fingerprint: str | None = None
+
+    def _checked(self, uri: str) -> inputs.OutletEvent:
+        labels = {"partition": self.partition, "fingerprint": self.fingerprint}
+        try:
+            check_document("extra", self.extra)
+            clean = {name: None if label is None else clean_label(name, label) for name, label in labels.items()}
+        except ValueError as error:
+            raise EvflowError(f"In outlet_events[{uri!r}], {error}.") from None
+        return inputs.OutletEvent(self.extra, **clean)
+
+
+class AliasOutlet:
+    def __init__(self) -> None:
+        self.extra: dict[str, Any] = {}
+        self._added: list[tuple[str, OutletEvent]] = []
+
+    def add(self, dataset: Dataset | str, extra: dict[str, Any] | None = None) -> None:
+        """If the task succeeds, the dataset gets an event, which also reaches the DAGs scheduled on the alias."""
+        if isinstance(dataset, DatasetAlias):
+            raise EvflowError("An alias stands for datasets, not for other aliases.")
+        self._added.append((_uri_of(dataset, ()), OutletEvent(extra or {})))
+
+
+class OutletEvents(Mapping[Any, Any]):
+    def __init__(self, outlets: Sequence[Dataset], *, is_strict: bool) -> None:
+        self._outlets, self._is_strict = outlets, is_strict
+        self._events = {
+            each.uri: AliasOutlet() if isinstance(each, DatasetAlias) else OutletEvent() for each in outlets
+        }
+
+    def __getitem__(self, key: Dataset | str) -> Any:
+        uri = _uri_of(key, self._outlets)
+        if uri in self._events:
+            return self._events[uri]
+        if self._is_strict:
+            raise EvflowError(f"{uri!r} is not an outlet of this task. Add it to outlets=[...].")
+        return AliasOutlet() if isinstance(key, DatasetAlias) else OutletEvent()
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._events)
+
+    def __len__(self) -> int:
+        return len(self._events)
+
+    def _of_datasets(self) -> dict[str, inputs.OutletEvent]:
+        return {uri: event._checked(uri) for uri, event in self._events.items() if isinstance(event, OutletEvent)}
+
+    def _of_aliases(self) -> list[inputs.AliasEvent]:
+        """One event serves all the aliases that it was added to."""
+        events: dict[tuple[str, str], inputs.AliasEvent] = {}
+        for alias, outlet in self._events.items():
+            for uri, event in outlet._added if isinstance(outlet, AliasOutlet) else ():
+                extra = event._checked(uri).extra
+                same = events.setdefault((uri, plain.dumps(extra)), inputs.AliasEvent([], uri, extra))
+                same.aliases.extend({alias} - set(same.aliases))
+        return list(events.values())
+
+
+class Metadata:
+    """A task yields this to set an outlet event's extra, or with `alias`, to publish a dataset under that."""
+
+    def __init__(
+        self,
+        target: Dataset | str | None = None,
+        extra: dict[str, Any] | None = None,
+        alias: DatasetAlias | str | None = None,
+        *,
+        asset: Dataset | None = None,
+    ) -> None:
+        self.uri = _uri_of(asset if target is None else target, ())
+        self.extra = extra or {}
+        self.alias = DatasetAlias(alias) if isinstance(alias, str) else alias
+
+    def _apply(self, outlet_events: OutletEvents) -> None:
+        if self.alias is not None:
+            outlet_events[self.alias].add(self.uri, self.extra)
+        if self.alias is None or self.uri in outlet_events._events:
+            outlet_events[self.uri].extra.update(self.extra)

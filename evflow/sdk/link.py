@@ -1,0 +1,26 @@
+"""The way from user code to the server. A worker connects it; in a plain Python process there is none."""
+
+from collections.abc import Callable
+from typing import Any
+
+from evflow.core import plain
+from evflow.exceptions import EvflowError
+from evflow.protocol.requests import Request
+
+Ask = Callable[[Request], plain.Json]
+
+_ask: list[Ask] = []
+
+
+def connect(ask: Ask) -> None:
+    _ask[:] = [ask]
+
+
+def is_connected() -> bool:
+    return bool(_ask)
+
+
+def ask(request: Request, answer_type: Any = None) -> Any:
+    if not _ask:
+        raise EvflowError("This needs evflow's server. Run the code as a task, or with `evflow dags test`.")
+    return plain.build(answer_type, _ask[0](request))

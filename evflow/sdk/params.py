@@ -1,0 +1,104 @@
+"""Params: a DAG's or a task's settings, which a run's conf can override."""
+
+import copy
+import json
+from collections.abc import Iterator, Mapping, MutableMapping
+from typing import Any
+
+from evflow.core.plain import Json
+from evflow.exceptions import DagError, ParamError
+from evflow.protocol.params import UNCHECKED_KEYWORDS, check_value
+from evflow.sdk import registry
+from evflow.sdk.arguments import NOT_GIVEN
+from evflow.sdk.context import Context
+from evflow.sdk.references import Reference
+
+
+class Param:
+    """A default, and in JSON Schema what a value must be: `Param(5, type="integer", minimum=1)`."""
+
+    def __init__(self, default: Any = NOT_GIVEN, description: str | None = None, **schema: Any) -> None:
+        self.value = default
+        self.description = description
+        self.schema: dict[str, Any] = schema.get("schema", schema)
+        for keyword in UNCHECKED_KEYWORDS & self.schema.keys():
+            registry.no_effect(f"{keyword!r} in a Param's schema")
+
+    @property
+    def has_value(self) -> bool:
+        return self.value is not NOT_GIVEN and self.value is not None
+
+    def resolve(self, value: Any = NOT_GIVEN, *, name: str = "") -> Any:
+        what, value = f"The param {name!r}" if name else "The param", self.value if value is NOT_GIVEN else value
+        if value is NOT_GIVEN:
+            raise ParamError(f"{what} has no default, so the run's conf must give it a value.")
+        try:
+            check_value(what, value, self.schema)
+        except ValueError as error:
+            raise ParamError(str(error)) from None
+        return value
+
+    def _describe(self) -> Json:
+        described = {"schema": self.schema, "description": self.description}
+        described |= {} if self.value is NOT_GIVEN else {"value": self.value}
+        # The server only shows a default, so one that JSON cannot hold may become text.
+        return json.loads(json.dumps(described, default=str, skipkeys=True), parse_constant=str)
+
+
+class ParamsDict(MutableMapping[str, Any]):
+    """Holds Params, and gives their values."""
+
+    def __init__(self, *sources: Mapping[str, Any] | None) -> None:
+        self._params: dict[str, Param] = {}
+        for source in filter(None, sources):
+            if not isinstance(source, Mapping):
+                raise DagError(f"params must be a dict, not {source!r}.")
+            given = source._params if isinstance(source, ParamsDict) else source
+            self._params |= {name: each if isinstance(each, Param) else Param(each) for name, each in given.items()}
+
+    def __getitem__(self, name: str) -> Any:
+        return self._params[name].resolve(name=name)
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        if not isinstance(value, Param):
+            param = copy.copy(self._params.get(name) or Param())
+            param.value, value = param.resolve(value, name=name), param
+        self._params[name] = value
+
+    def __delitem__(self, name: str) -> None:
+        del self._params[name]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._params
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._params)
+
+    def __len__(self) -> int:
+        return len(self._params)
+
+    def get_param(self, name: str) -> Param:
+        return self._params[name]
+
+    def dump(self) -> dict[str, Any]:
+        return {name: None if param.value is NOT_GIVEN else param.value for name, param in self._params.items()}
+
+    def _with_conf(self, conf: Mapping[str, Any]) -> dict[str, Any]:
+        values = {name: param.resolve(conf.get(name, NOT_GIVEN), name=name) for name, param in self._params.items()}
+        return {**values, **conf}
+
+
+class DagParam(Reference):
+    """Stands for a param's value in the run."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __repr__(self) -> str:
+        return f"<the param {self._name}>"
+
+    def __str__(self) -> str:
+        return f"{{{{ params[{self._name!r}] }}}}"
+
+    def _resolve(self, context: Context) -> Any:
+        return context["params"][self._name]

@@ -1,0 +1,194 @@
+"""Runs and task instances as user code sees them."""
+
+from __future__ import annotations
+
+import os
+import socket
+from collections.abc import Iterable
+from datetime import datetime
+from typing import TYPE_CHECKING, Any
+from urllib.parse import quote
+
+import pendulum
+
+from evflow.core import records
+from evflow.core.instants import SECOND
+from evflow.core.names import clean_label
+from evflow.core.records import NOT_MAPPED, RETURN_VALUE
+from evflow.core.states import RunType, TaskState
+from evflow.protocol import values
+from evflow.protocol.requests import FindInstances, FindRun, PullXComs, StoreXCom
+from evflow.sdk import link
+from evflow.sdk.context import Context, get_current_context
+from evflow.sdk.dates import date_of, date_or_none
+
+if TYPE_CHECKING:
+    from evflow.sdk.dag import DAG
+    from evflow.sdk.operator import BaseOperator
+
+
+def find_run(dag_id: str, dag: DAG | None = None, **conditions: Any) -> DagRun | None:
+    record = link.ask(FindRun(dag_id, **conditions), records.Run | None)
+    return DagRun(record, dag) if record else None
+
+
+class DagRun:
+    def __init__(self, record: records.Run, dag: DAG | None = None) -> None:
+        self._record = record
+        self.dag = dag
+        self.id, self.dag_id, self.run_id, self.conf = record.id, record.dag_id, record.run_id, record.conf
+        self.run_type, self.state, self.note = record.run_type, record.state, record.note
+        self.external_trigger = record.run_type is RunType.MANUAL
+        self.logical_date = self.execution_date = date_of(record.logical_date)
+        self.data_interval_start, self.data_interval_end = map(date_of, record.interval)
+        self.run_after = self.logical_date if self.external_trigger else self.data_interval_end
+
+    def __repr__(self) -> str:
+        return f"<DagRun {self.dag_id} {self.run_id}>"
+
+    @property
+    def queued_at(self) -> pendulum.DateTime:
+        return date_of(self._record.queued_at)
+
+    @property
+    def start_date(self) -> pendulum.DateTime | None:
+        return date_or_none(self._record.started_at)
+
+    @property
+    def end_date(self) -> pendulum.DateTime | None:
+        return date_or_none(self._record.ended_at)
+
+    def get_state(self) -> str:
+        return self.state
+
+    def get_dag(self) -> DAG | None:
+        return self.dag
+
+    def get_previous_dagrun(self, state: str | None = None) -> DagRun | None:
+        return find_run(self.dag_id, self.dag, before=self._record.logical_date, state=state)
+
+    def get_task_instances(self, state: str | Iterable[str | None] | None = None) -> list[TaskInstance]:
+        """As they are now."""
+        wanted = [state] if isinstance(state, str) else state and list(state)
+        return [each for each in self._instances(FindInstances(self.id)) if not wanted or each.state in wanted]
+
+    def get_task_instance(self, task_id: str, *, map_index: int = NOT_MAPPED) -> TaskInstance | None:
+        return next(iter(self._instances(FindInstances(self.id, task_id, map_index))), None)
+
+    def _instances(self, request: FindInstances) -> list[TaskInstance]:
+        found = link.ask(request, list[records.TaskInstance])
+        return [TaskInstance(self, each.task_id, each.map_index, each.try_number, each) for each in found]
+
+
+class TaskInstance:
+    def __init__(
+        self, run: DagRun, task_id: str, map_index: int, try_number: int, record: records.TaskInstance | None = None
+    ) -> None:
+        self.dag_run = run
+        self.dag_id, self.run_id = run.dag_id, run.run_id
+        self.task_id, self.map_index, self.try_number = task_id, map_index, try_number
+        self.logical_date = self.execution_date = run.logical_date
+        self.task: BaseOperator | None = run.dag.task_dict.get(task_id) if run.dag else None
+        self._known = record
+        self._skips: list[str] = []
+
+    def __repr__(self) -> str:
+        return f"<TaskInstance {self.dag_id}.{self.task_id} {self.run_id}>"
+
+    @property
+    def _record(self) -> records.TaskInstance:
+        if self._known is None:
+            request = FindInstances(self.dag_run.id, self.task_id, self.map_index)
+            blank = records.TaskInstance(self.dag_run.id, self.task_id, self.map_index, 0)
+            self._known = next(iter(link.ask(request, list[records.TaskInstance])), blank)
+        return self._known
+
+    @property
+    def state(self) -> TaskState | None:
+        return None if self._record.state is TaskState.NONE else self._record.state
+
+    @property
+    def start_date(self) -> pendulum.DateTime | None:
+        return date_or_none(self._record.started_at)
+
+    @property
+    def end_date(self) -> pendulum.DateTime | None:
+        return date_or_none(self._record.ended_at)
+
+    @property
+    def duration(self) -> float | None:
+        started, ended = self._record.started_at, self._record.ended_at
+        return None if started is None or ended is None else (ended - started) / SECOND
+
+    @property
+    def max_tries(self) -> int:
+        return self.task.retries if self.task else 0
+
+    @property
+    def operator(self) -> str | None:
+        return self.task.task_type if self.task else None
+
+    @property
+    def hostname(self) -> str:
+        return socket.gethostname()
+
+    @property
+    def log_url(self) -> str:
+        server = os.environ.get("EVFLOW_BASE_URL", "").rstrip("/")
+        run = f"{server}/api/v1/dags/{self.dag_id}/dagRuns/{quote(self.run_id)}"
+        index = "" if self.map_index == NOT_MAPPED else f"?map_index={self.map_index}"
+        return f"{run}/taskInstances/{self.task_id}/logs/{self.try_number}{index}"
+
+    def refresh_from_db(self) -> None:
+        self._known = None
+
+    def current_state(self) -> TaskState | None:
+        self.refresh_from_db()
+        return self.state
+
+    def get_dagrun(self) -> DagRun:
+        return self.dag_run
+
+    def get_previous_ti(self, state: str | None = None) -> TaskInstance | None:
+        run = self.dag_run.get_previous_dagrun(state)
+        return run.get_task_instance(self.task_id, map_index=self.map_index) if run else None
+
+    def get_template_context(self) -> Context:
+        return get_current_context()
+
+    def xcom_push(self, key: str, value: Any, execution_date: datetime | None = None) -> None:
+        """The value is stored by the time this returns."""
+        link.ask(StoreXCom(clean_label("An XCom's key", key), values.encode(value)))
+
+    def xcom_pull(
+        self,
+        task_ids: str | Iterable[str] | None = None,
+        dag_id: str | None = None,
+        key: str | None = RETURN_VALUE,
+        include_prior_dates: bool = False,
+        *,
+        map_indexes: int | Iterable[int] | None = None,
+        default: Any = None,
+        run_id: str | None = None,
+    ) -> Any:
+        """One task's value, or with none named, the latest. Several tasks or indexes, or a mapped task, give a list."""
+        ids = None if task_ids is None else [task_ids] if isinstance(task_ids, str) else list(task_ids)
+        indexes = None if map_indexes is None else [map_indexes] if isinstance(map_indexes, int) else list(map_indexes)
+        wants_one = isinstance(task_ids, str | None) and isinstance(map_indexes, int | None)
+        up_to = self.dag_run._record.logical_date if include_prior_dates else None
+        key = None if key is None else clean_label("An XCom's key", key)
+        request = PullXComs(dag_id or self.dag_id, run_id or self.run_id, ids, key, indexes, up_to, wants_one)
+        found = link.ask(request, list[records.XCom])
+        if wants_one and (not found or indexes or found[0].map_index == NOT_MAPPED):
+            return values.decode(found[0].value) if found else default
+        ranks = {each: rank for order in (ids, indexes) for rank, each in enumerate(order or ())}
+        found.sort(key=lambda xcom: (ranks.get(xcom.task_id, xcom.task_id), ranks.get(xcom.map_index, xcom.map_index)))
+        return [values.decode(xcom.value) for xcom in found]
+
+    def _output_of(self, task_id: str, *keys: Any) -> Any:
+        """For the template that a task's output turns into."""
+        context = get_current_context()
+        output = context["dag"].get_task(task_id).output
+        for key in keys:
+            output = output[key]
+        return output._resolve(context)

@@ -1,0 +1,67 @@
+"""Answers to what user code asks from a worker."""
+
+from evflow.core import inputs
+from evflow.core.names import clean_label
+from evflow.core.records import Connection, Launch, Variable
+from evflow.core.refusals import Conflict, UnknownResource
+from evflow.protocol import requests
+from evflow.protocol.messages import Reply
+from evflow.protocol.requests import Request
+from evflow.server.engine import Engine
+from evflow.store import lookups
+from evflow.store.database import Store
+from evflow.store.queries import find_resource
+
+
+class Desk:
+    def __init__(self, engine: Engine, store: Store) -> None:
+        self._engine = engine
+        self._look_up = store.look_up
+
+    async def answer(self, request: Request, launch: Launch | None = None) -> Reply:
+        """Whatever goes wrong with a request goes wrong in the code that asked, and nowhere else."""
+        try:
+            return Reply(await self._value(request, launch))
+        except Exception as error:
+            return Reply(error=str(error) or type(error).__name__)
+
+    async def _value(self, request: Request, launch: Launch | None) -> object:
+        match request:
+            case requests.PullXComs():
+                return await self._look_up(lookups.xcoms, **vars(request))
+            case requests.StoreXCom(key, value):
+                if launch is None:
+                    raise Conflict("Only a running task can push an XCom.")
+                push = inputs.PushXCom(launch.attempt_id, *_checked("An XCom", key, value), launch.callback_id)
+                return await self._engine.insist(push)
+            case requests.GetVariable(key):
+                return await self._look_up(find_resource, Variable, key)
+            case requests.SetVariable(key, value, description):
+                return await self._set_variable(key, value, description)
+            case requests.GetConnection(key):
+                return await self._look_up(find_resource, Connection, key)
+            case requests.FindRun():
+                return await self._look_up(lookups.latest_run, **vars(request))
+            case requests.FindInstances():
+                return await self._look_up(lookups.instances, **vars(request))
+            case requests.FindEvents(run, uri):
+                if run is not None:
+                    return await self._look_up(lookups.run_events, run)
+                return await self._look_up(lookups.dataset_events, str(uri))
+
+    async def _set_variable(self, key: str, value: str | None, description: str | None) -> bool:
+        if value is not None:
+            _checked("A variable", key, description or "")
+            await self._engine.insist(inputs.PutResource(Variable(*_checked("A variable", key, value), description)))
+            return True
+        try:
+            await self._engine.insist(inputs.DeleteResource(Variable, clean_label("A variable's key", key)))
+        except UnknownResource:
+            return False
+        return True
+
+
+def _checked(what: str, key: str, text: str) -> tuple[str, str]:
+    """What SQLite cannot store would fail the whole commit, and again at each try."""
+    str.encode(text)
+    return clean_label(f"{what}'s key", key), text

@@ -1,0 +1,83 @@
+"""What running tasks read. Each is small, and uses an index."""
+
+import json
+import sqlite3
+from typing import Any
+
+from evflow.core.instants import Instant
+from evflow.core.records import NOT_MAPPED, Event, Run, TaskInstance, XCom
+from evflow.core.specs import ALIAS_PREFIX
+from evflow.store.tables import select, select_one
+
+MAX_INLET_EVENTS = 1000
+
+_ANY_OF = "IN (SELECT value FROM json_each(?))"
+
+
+def _where(*conditions: tuple[str, Any]) -> tuple[str, list[Any]]:
+    """A value of None adds no condition."""
+    given = [(sql, json.dumps(value) if isinstance(value, list) else value) for sql, value in conditions]
+    given = [(sql, value) for sql, value in given if value is not None]
+    return f"WHERE {' AND '.join(sql for sql, _ in given)}", [value for _, value in given]
+
+
+def xcoms(
+    db: sqlite3.Connection,
+    dag_id: str,
+    run_id: str,
+    task_ids: list[str] | None,
+    key: str | None,
+    map_indexes: list[int] | None,
+    up_to: Instant | None,
+    wants_one: bool,
+) -> list[XCom]:
+    where, values = _where(
+        ("dag_id = ?", dag_id),
+        ("run_id = ?", run_id) if up_to is None else ("logical_date <= ?", up_to),
+        (f"task_id {_ANY_OF}", task_ids),
+        (f"map_index {_ANY_OF}", map_indexes),
+        ("key = ?", key),
+    )
+    rest = f"JOIN runs ON runs.id = xcoms.run {where} ORDER BY logical_date DESC, timestamp DESC"
+    if not wants_one:
+        return select(db, XCom, rest, *values)
+    latest = select_one(db, XCom, rest, *values)
+    if latest and latest.map_index != NOT_MAPPED and map_indexes is None:
+        return select(db, XCom, "WHERE run = ? AND task_id = ? AND key = ?", latest.run, latest.task_id, latest.key)
+    return [latest] if latest else []
+
+
+def latest_run(
+    db: sqlite3.Connection,
+    dag_id: str,
+    run_id: str | None,
+    before: Instant | None,
+    state: str | None,
+    with_manual: bool,
+) -> Run | None:
+    where, values = _where(
+        ("dag_id = ?", dag_id),
+        ("run_id = ?", run_id),
+        ("logical_date < ?", before),
+        ("state = ?", state),
+        ("run_type != ?", None if with_manual else "manual"),
+    )
+    return select_one(db, Run, f"{where} ORDER BY logical_date DESC", *values)
+
+
+def instances(
+    db: sqlite3.Connection, run: int, task_id: str | None = None, map_index: int | None = None
+) -> list[TaskInstance]:
+    where, values = _where(("run = ?", run), ("task_id = ?", task_id), ("map_index = ?", map_index))
+    return select(db, TaskInstance, where, *values)
+
+
+def run_events(db: sqlite3.Connection, run: int) -> list[Event]:
+    return select(db, Event, "WHERE id IN (SELECT event_id FROM run_events WHERE run = ?) ORDER BY id", run)
+
+
+def dataset_events(db: sqlite3.Connection, uri: str) -> list[Event]:
+    """An alias stands for the datasets that have been published under it."""
+    which = "? IN (SELECT value FROM json_each(aliases))" if uri.startswith(ALIAS_PREFIX) else "uri = ?"
+    rest = f"WHERE dataset_id IN (SELECT id FROM datasets WHERE {which}) ORDER BY id DESC LIMIT ?"
+    return select(db, Event, rest, uri, MAX_INLET_EVENTS)[::-1]

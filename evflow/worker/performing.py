@@ -1,0 +1,137 @@
+"""The steps of one try of a task, from rendering its arguments to encoding its result."""
+
+import logging
+import os
+from collections.abc import Callable, Mapping
+from itertools import islice
+from typing import Any
+
+from evflow.core.inputs import AttemptEnded, Rendered
+from evflow.core.names import clean_label
+from evflow.core.plain import Json
+from evflow.core.records import RETURN_VALUE, Launch
+from evflow.core.states import Outcome
+from evflow.exceptions import EvflowError, FailTask, TaskKilled
+from evflow.protocol import values
+from evflow.sdk import arguments, secrets
+from evflow.sdk.calling import finish
+from evflow.sdk.context import Context, current
+from evflow.sdk.expansions import is_mappable
+from evflow.sdk.operator import BaseOperator
+from evflow.sdk.templates import Renderer, environment, template_fields_of
+from evflow.worker.failures import storable
+
+log = logging.getLogger("evflow.task")
+
+_LONGEST_SHOWN = 4096
+
+
+def perform(launch: Launch, context: Context, report: Callable[[Rendered], None]) -> AttemptEnded:
+    """Raises whatever the task does."""
+    with current(context):
+        task = context["task"] = context["ti"].task = context["task"]._for_index(context)
+        if task.params:
+            context["params"]  # a conf that does not fit fails the task, whether or not it looks
+        if task._dialect.is_airflow:
+            _export(context)
+        task.render_template_fields(context)
+        fields = {name: getattr(task, name) for name in template_fields_of(task)}
+        shown = {name: _shown(value, [_LONGEST_SHOWN]) for name, value in fields.items()}
+        if any(shown.values()):
+            report(Rendered(shown))
+        try:
+            result = _execute(task, context)
+        finally:
+            if template := context["map_index_template"]:
+                label = Renderer(task.dag, context, jinja=environment(task.dag, as_text=True)).render(template)
+                report(Rendered(shown, _shown(label, [250])))
+        outlets = context["outlet_events"]
+        return AttemptEnded(
+            launch.attempt_id,
+            Outcome.SUCCESS,
+            xcoms=_xcoms(task, result),
+            outlets=outlets._of_datasets(),
+            alias_events=outlets._of_aliases(),
+            length=_length(task, result) if task._is_mapped_over else None,
+            skips=context["ti"]._skips,
+        )
+
+
+def run_callbacks(callbacks: Any, context: Context) -> Exception | None:
+    """One that fails stops neither the others nor the task. Returns the first error."""
+    errors = []
+    for callback in arguments.as_list(callbacks):
+        try:
+            finish(callback(context), context)
+        except Exception as error:
+            log.exception("The callback %s failed.", getattr(callback, "__name__", callback))
+            errors.append(error)
+    return next(iter(errors), None)
+
+
+def _execute(task: BaseOperator, context: Context) -> Any:
+    finish(task.pre_execute(context), context)  # type: ignore[func-returns-value]
+    run_callbacks(task.on_execute_callback, context)
+    try:
+        result = finish(task.execute(context=context) if task._dialect.is_airflow else task.execute(context), context)
+    except SystemExit as exit:
+        if exit.code not in (None, 0):
+            raise
+        result = None
+    except TaskKilled:
+        run_callbacks(lambda _: task.on_kill(), context)
+        raise
+    finish(task.post_execute(context, result), context)  # type: ignore[func-returns-value]
+    return result
+
+
+def _export(context: Context) -> None:
+    instance = context["ti"]
+    os.environ.update(
+        AIRFLOW_CTX_DAG_ID=instance.dag_id,
+        AIRFLOW_CTX_TASK_ID=instance.task_id,
+        AIRFLOW_CTX_DAG_RUN_ID=instance.run_id,
+        AIRFLOW_CTX_EXECUTION_DATE=context["ts"],
+        AIRFLOW_CTX_TRY_NUMBER=str(instance.try_number),
+        AIRFLOW_CTX_DAG_OWNER=instance.task.owner,
+    )
+
+
+def _xcoms(task: BaseOperator, result: Any) -> dict[str, str]:
+    if result is None or not task.do_xcom_push:
+        return {}
+    items: dict[str, Any] = {}
+    if task.multiple_outputs:
+        if not isinstance(result, Mapping):
+            raise EvflowError(f"With multiple_outputs the task must return a dict, not {type(result).__name__}.")
+        items = {clean_label("With multiple_outputs, each key", key): value for key, value in result.items()}
+    return {key: values.encode(value) for key, value in (items | {RETURN_VALUE: result}).items()}
+
+
+def _length(task: BaseOperator, result: Any) -> int:
+    """Each index of a mapped task gives one item. Any other task gives the items of its result."""
+    result = result if task.do_xcom_push else None
+    if task._scope():
+        return int(result is not None)
+    if not is_mappable(result):
+        raise (EvflowError if task._dialect.is_airflow else FailTask)(
+            f"Another task is mapped over this one's result, which must be a list or a dict, not {result!r:.50}."
+        )
+    return len(result)
+
+
+def _shown(value: Any, room: list[int]) -> Json:
+    """As JSON without secrets. `room` is how many characters are left."""
+    room[0] -= 4
+    if isinstance(value, Mapping | list | tuple):
+        kept = []
+        for item in islice(value.items() if isinstance(value, Mapping) else value, max(room[0], 0)):
+            if room[0] > 0:
+                kept.append([_shown(each, room) for each in item] if isinstance(value, Mapping) else _shown(item, room))
+        return {str(key): item for key, item in kept} if isinstance(value, Mapping) else kept
+    if value is None or isinstance(value, bool) or (isinstance(value, int | float) and abs(value) < 2**63):
+        return value
+    text = secrets.mask(str(value))
+    shown = text if len(text) <= room[0] else f"{text[: max(room[0], 0)]}…"
+    room[0] -= len(text)
+    return storable(shown)
