@@ -6,6 +6,7 @@
 """
 
 import csv
+import re
 import sqlite3
 from contextlib import closing
 from pathlib import Path
@@ -20,17 +21,37 @@ RATE_FEED = Path("examples/rates.csv")
 WAREHOUSE = Path("output/warehouse.db")
 REPORT = Path("output/report.md")
 
+# What each column may hold, with an example. Only the first group is kept: spreadsheets save the id 1001 as 1001.0.
+FORMATS = {
+    "order_id": (r"(\d+)(\.0+)?", "1001"),
+    "currency": (r"([A-Z]{3})", "EUR"),
+    "amount": (r"(-?\d+(\.\d\d?)?)", "1250.50"),
+    "per_euro": (r"(\d+(\.\d+)?)", "1.25"),
+}
+
 
 def read_csv(path, *columns):
-    """The named columns of each row that is not blank."""
-    with open(path, newline="", encoding="utf-8-sig") as file:
-        rows = [[cell.strip() for cell in row] for row in csv.reader(file) if any(map(str.strip, row))]
-    header = [name.lower() for name in rows[0]] if rows else []
-    if missing := [name for name in columns if name not in header]:
-        raise ValueError(f"{path} must be comma-separated, and its first line must name the columns {missing}")
-    if uneven := [row for row in rows if len(row) != len(header)]:
-        raise ValueError(f"{path} has {len(header)} columns, but the row {uneven[0]} does not")
-    return [[row[header.index(name)] for name in columns] for row in rows[1:]]
+    """The named columns of each row that is not blank. One bad row fails the file, so nothing is half loaded."""
+    try:
+        reader = csv.reader(Path(path).read_text(encoding="utf-8-sig").splitlines(keepends=True))
+    except UnicodeDecodeError:
+        raise ValueError(f'{path} is not UTF-8 text. Save it as "CSV UTF-8".') from None
+    rows = ([cell.strip() for cell in row] for row in reader if any(map(str.strip, row)))
+    header = [name.lower() for name in next(rows, [])]
+    if missing := [name for name in columns if header.count(name) != 1]:
+        raise ValueError(f"{path} must be comma-separated, and its first line must name each of {missing} once")
+    for row in rows:
+        place = f"{path}, line {reader.line_num}"
+        if len(row) != len(header):
+            raise ValueError(f"{place} has {len(row)} cells, but there are {len(header)} columns")
+        yield [read_cell(place, name, row[header.index(name)]) for name in columns]
+
+
+def read_cell(place, column, text):
+    pattern, example = FORMATS[column]
+    if not (match := re.fullmatch(pattern, text.upper())):
+        raise ValueError(f"{place}: {column} must look like {example}, not {text!r}. Correct or delete the row.")
+    return match[1]
 
 
 @dag(schedule=Files("inbox/*.csv"))
@@ -39,15 +60,17 @@ def load_orders():
 
     @task(outlets=[orders])
     def load(events, outlet_events):
+        if not events:
+            raise ValueError("A run started by hand has no file to load. Copy a CSV file into inbox/ instead.")
         path = events[0].extra["path"]
         rows = [
-            (order_id, currency.upper(), float(amount))
+            (int(order_id), currency, float(amount))
             for order_id, currency, amount in read_csv(path, "order_id", "currency", "amount")
         ]
         WAREHOUSE.parent.mkdir(exist_ok=True)
         # Replacing by id makes it harmless to load a file twice, as may happen after a crash.
         with closing(sqlite3.connect(WAREHOUSE)) as db, db:
-            db.execute("CREATE TABLE IF NOT EXISTS orders (order_id TEXT PRIMARY KEY, currency TEXT, amount REAL)")
+            db.execute("CREATE TABLE IF NOT EXISTS orders (order_id INTEGER PRIMARY KEY, currency TEXT, amount REAL)")
             db.executemany("INSERT OR REPLACE INTO orders VALUES (?, ?, ?)", rows)
         print(f"Loaded {len(rows)} orders from {path}")
         outlet_events[orders].extra = {"rows": len(rows)}
@@ -62,7 +85,7 @@ def revenue_report():
     @task
     def fetch_rates(events):
         """Units per euro. An announcement can correct the feed, with an extra such as {"USD": 1.1}."""
-        per_euro = {currency.upper(): float(rate) for currency, rate in read_csv(RATE_FEED, "currency", "per_euro")}
+        per_euro = {currency: float(rate) for currency, rate in read_csv(RATE_FEED, "currency", "per_euro")}
         for event in events:
             if event.dataset_uri == rates.uri:
                 per_euro |= {

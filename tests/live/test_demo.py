@@ -34,16 +34,28 @@ def test_the_demo(project):
     project.cli("init")
     play_demo(project.start())
 
-    more = "\ufeffAmount,Currency,Order_ID\r\n\r\n 100 ,usd,2001\r\n,,\r\n"
+    more = "\ufeffAmount,Currency,Order_ID\r\n\r\n 100 ,usd,2001.0\r\n,,\r\n"
     (project / "inbox/MORE.CSV").write_bytes(more.encode())
     project.cli("emit", "ecb://rates/eur", "--extra", '{"USD": 1}')
     project.ended_runs("revenue_report", 2)
     assert "Total: 1,045.00 EUR" in (project / "output/report.md").read_text()
 
-    project.write("inbox/bad.csv", "order_id;currency;amount\n1;EUR;2,5")
-    assert "must be comma-separated" in project.ended_runs("load_orders", 3)[-1]["reason"]
+    good = "order_id,currency,amount\n\n3001,EUR,1\n"
+    mistakes = {
+        "order_id;currency;amount\n1;EUR;2,5": "bad0.csv must be comma-separated",
+        f"{good}3002,EUR,NaN": "bad1.csv, line 4: amount must look like 1250.50, not 'NaN'",
+        f"{good}3002,EUR,inf": "bad2.csv, line 4: amount",
+        f"{good}3002,EUR,1.250": "bad3.csv, line 4: amount",
+        f"{good}Total,,1": "bad4.csv, line 4: order_id must look like 1001, not 'Total'",
+        f"{good}3002,€,1": "bad5.csv is not UTF-8",
+    }
+    for number, text in enumerate(mistakes):
+        (project / f"inbox/bad{number}.csv").write_bytes(text.encode("cp1252"))
+    reasons = [run["reason"] for run in project.ended_runs("load_orders", 2 + len(mistakes))[2:]]
+    assert [message for message in mistakes.values() if not any(message in reason for reason in reasons)] == []
+    assert "Copy a CSV file into inbox/" in project.run("load_orders")["reason"]
     with closing(sqlite3.connect(project / "output/warehouse.db")) as db:
-        assert db.execute("SELECT count(*) FROM orders").fetchone() == (7,)
+        assert db.execute("SELECT count(*), max(order_id) FROM orders").fetchone() == (7, 2001)
 
 
 def test_init_keeps_what_is_there(project):
