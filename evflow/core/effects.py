@@ -28,7 +28,6 @@ class WatchFiles:
     uri: str
     feed: FileFeed
     dag_ids: list[str]
-    baselines: dict[str, Instant]  # by DAG id
 
 
 @dataclass(frozen=True)

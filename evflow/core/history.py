@@ -90,7 +90,7 @@ class ResourceWithKey(Question[Resource | None]):
 
 
 @dataclass(frozen=True)
-class FingerprintsSeen(Question[dict[str, str]]):
+class VersionsSeen(Question[dict[str, SeenFile]]):
     """Which version of a file each DAG was last handed, by DAG id."""
 
     path: str
@@ -107,9 +107,9 @@ def outdated(changes: Iterable[Change]) -> Iterator[Question[Any]]:
                 yield RunWithDate(change.dag_id, change.logical_date)
                 yield WholeRun(change.dag_id, change.run_id)
             case SeenFile():
-                yield FingerprintsSeen(change.path)
+                yield VersionsSeen(change.path)
             case Deletion() if change.kind is SeenFile:
-                yield FingerprintsSeen(str(change.where["path"]))
+                yield VersionsSeen(str(change.where["path"]))
             case Deletion() if issubclass(change.kind, Resource):
                 yield ResourceWithKey(change.kind, str(change.where["key"]))
             case _ if isinstance(change, Resource):

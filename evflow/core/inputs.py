@@ -218,10 +218,15 @@ class FileVersion:
     stamp: str
     fingerprint: str
     extra: dict[str, Json]
+    changed_at: Instant  # the last change to the file or its marker
+    early_marker: str | None = None  # the marker's stamp, unless it came after the file's last write
+    outdates_marker: bool = False  # a marker from the same tick of the clock is early, but not outdated
 
 
 @dataclass(frozen=True)
 class FileSettled(Input):
+    """The reply is False if the file must wait for a newer marker."""
+
     uri: str
     version: FileVersion
 
@@ -230,15 +235,6 @@ class FileSettled(Input):
 class FilesVanished(Input):
     dag_ids: list[str]
     paths: list[str]
-
-
-@dataclass(frozen=True)
-class BaselineTaken(Input):
-    """These files were there before a DAG subscribed with `existing=False`."""
-
-    uri: str
-    dag_id: str
-    versions: list[FileVersion]
 
 
 # Timers. Each is checked against the state when it fires, so a stale one does nothing.
@@ -251,6 +247,11 @@ class TickDue(Input):
 
 @dataclass(frozen=True)
 class ReviewDue(Input):
+    dag_id: str
+
+
+@dataclass(frozen=True)
+class RemovalDue(Input):
     dag_id: str
 
 

@@ -30,8 +30,8 @@ class Dag:
     # Together these tell which dates are free for a dataset run, without reading history.
     latest_date: Instant = 0
     dates_ahead: list[Instant] = field(default_factory=list)
-    # For Files(existing=False), by URI: files older than this are still to be recorded as seen.
-    baselines: dict[str, Instant] = field(default_factory=dict)
+    files_since: Instant | None = None  # when it first subscribed to any files
+    kept_until: Instant | None = None  # set while no file defines it, yet it still collects events
     failures_in_a_row: int = 0
 
 
@@ -176,6 +176,8 @@ class SeenFile:
     dag_id: str
     stamp: str  # changes whenever the file may have
     fingerprint: str
+    early_marker: str | None = None  # as in FileVersion
+    has_vanished: bool = False
 
 
 @dataclass(frozen=True)

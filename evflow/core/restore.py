@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from evflow.core import attempts, bus, callbacks, dags, files, instances, runs, ticks
+from evflow.core import attempts, bus, callbacks, files, instances, removal, runs, subscriptions, ticks
 from evflow.core.effects import Kill, SetTimer
 from evflow.core.history import RunContents
 from evflow.core.inputs import AttemptEnded, CallbackEnded, CoreRebuilt, DeadlinePassed, ServerStarted, StopServer
@@ -20,8 +20,9 @@ def restore(snapshot: Snapshot, options: Options, now: Instant) -> State:
     definitions = {definition.dag_id: definition for definition in snapshot.definitions}
     for record in snapshot.dags:
         dag = state.dags[record.dag_id] = LiveDag(record, definitions[record.dag_id])
+        if dag.is_subscribed:
+            subscriptions.link_datasets(state, dag)
         if record.is_active:
-            dags.link_datasets(state, dag)
             ticks.adopt_timetable(state, dag)
 
     state.pools = {pool.key: pool for pool in snapshot.pools}
@@ -74,7 +75,9 @@ def _resume(state: State) -> None:
         if dag.record.is_active:
             state.review(dag)
             ticks.ask_worker(state, dag)
-            feeds |= {uri: declared.files for uri, declared in dags.inputs_of(dag.spec).items() if declared.files}
+        if dag.is_subscribed:
+            feeds |= files.feeds_of(dag.spec)
+    removal.postpone_all(state)
     for uri, feed in feeds.items():
         files.watch(state, state.datasets[uri], feed)
     for run in state.runs.values():

@@ -69,6 +69,10 @@ class LiveDag:
     def spec(self) -> DagSpec:
         return self.definition.spec
 
+    @property
+    def is_subscribed(self) -> bool:
+        return self.record.is_active or self.record.kept_until is not None
+
 
 @dataclass(eq=False)
 class LiveDataset:

@@ -6,7 +6,7 @@ from typing import Any
 
 from evflow.core import history
 from evflow.core.history import EarlierPost, Question, RunContents
-from evflow.core.records import Event, IdempotencyKey, Run, TaskInstance
+from evflow.core.records import Event, IdempotencyKey, Run, SeenFile, TaskInstance
 from evflow.core.specs import Graph
 from evflow.store.queries import Listing, find_resource, find_run, list_events, run_before
 from evflow.store.tables import select, select_one
@@ -26,8 +26,8 @@ def answer(db: sqlite3.Connection, question: Question[Any]) -> Any:
             return _contents(db, run) if (run := find_run(db, dag_id, run_id)) else None
         case history.ResourceWithKey(kind, key):
             return find_resource(db, kind, key)
-        case history.FingerprintsSeen(path):
-            return dict(db.execute("SELECT dag_id, fingerprint FROM seen_files WHERE path = ?", [os.fsencode(path)]))
+        case history.VersionsSeen(path):
+            return {seen.dag_id: seen for seen in select(db, SeenFile, "WHERE path = ?", os.fsencode(path))}
     raise AssertionError(f"no answer to {question}")
 
 

@@ -4,7 +4,7 @@ import sqlite3
 from datetime import datetime
 
 from evflow.core import holds, inputs
-from evflow.core.effects import Kill, SetTimer
+from evflow.core.effects import Kill, Notice, SetTimer
 from evflow.core.history import NeedFacts
 from evflow.core.instants import SECOND, to_instant
 from evflow.core.machine import Core
@@ -30,7 +30,7 @@ class Scheduler:
         schema.migrate(self.db, 0)
         self.options = Options(timetable_for, **options)
         self.now = at("2026-03-01T12:00:30")
-        self.specs = {}
+        self.specs, self.warnings = {}, []
         self.restart()
 
     def restart(self):
@@ -66,6 +66,8 @@ class Scheduler:
                     self.running[effect.attempt_id] = effect
                 case Kill():
                     self.killed.append(effect.attempt_id)
+                case Notice(is_warning=True):
+                    self.warnings.append(effect.text)
                 case SetTimer(at=None):
                     self.timers.pop(effect.input, None)
                 case SetTimer():

@@ -14,7 +14,8 @@ CREATE TABLE dags (
     last_interval TEXT,
     latest_date INTEGER NOT NULL,
     dates_ahead TEXT NOT NULL,
-    baselines TEXT NOT NULL,
+    files_since INTEGER,
+    kept_until INTEGER,
     failures_in_a_row INTEGER NOT NULL
 ) STRICT, WITHOUT ROWID;
 
@@ -172,6 +173,8 @@ CREATE TABLE seen_files (
     dag_id TEXT NOT NULL REFERENCES dags DEFERRABLE INITIALLY DEFERRED,
     stamp TEXT NOT NULL,
     fingerprint TEXT NOT NULL,
+    early_marker TEXT,
+    has_vanished INTEGER NOT NULL,
     PRIMARY KEY (path, dag_id)
 ) STRICT, WITHOUT ROWID;
 CREATE INDEX seen_files_by_dag ON seen_files (dag_id);
