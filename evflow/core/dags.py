@@ -1,23 +1,29 @@
-"""DAGs coming, changing and going, with their subscriptions; and pausing them."""
+"""DAGs coming, changing and going; and pausing them."""
 
-from evflow.core import bus, files, runs, ticks
-from evflow.core.conditions import uris_in
+from dataclasses import replace
+
+from evflow.core import bus, removal, runs, subscriptions, ticks
 from evflow.core.effects import Notice
 from evflow.core.inputs import DagsChanged, SetPaused
+from evflow.core.instants import Instant, Interval
 from evflow.core.records import Dag, Definition, Deletion, ImportFailure
-from evflow.core.specs import DagSpec, DatasetSpec
+from evflow.core.specs import DagSpec
 from evflow.core.state import LiveDag, State
 
 MAX_UNASKED_CATCH_UP = 10
 
 
 def dags_changed(state: State, change: DagsChanged) -> None:
+    had_failures = bool(state.import_failures)
     for file, message in change.errors.items():
         _set_import_failure(state, file, message)
     for spec in change.defined:
         _define(state, spec)
+    if had_failures and not state.import_failures:
+        removal.postpone_all(state)
     for dag_id in change.removed:
-        _remove(state, state.dags[dag_id])
+        if dag := state.dags.get(dag_id):
+            removal.vanish(state, dag)
 
 
 def set_paused(state: State, request: SetPaused) -> None:
@@ -48,9 +54,10 @@ def _define(state: State, spec: DagSpec) -> None:
         _adopt(state, dag, None)
         dag.record.pause_reason = _reason_to_start_paused(state, dag)
     elif dag.spec != spec or not dag.record.is_active:
-        before = dag.spec if dag.record.is_active else None
+        before, since = dag.spec if dag.is_subscribed else None, dag.record.timetable_since
         dag.definition = Definition(spec.dag_id, spec, state.now)
         _adopt(state, dag, before)
+        _pause_if_newly_behind(state, dag, before, since)
     dag.loaded = True
     ticks.ask_worker(state, dag)
     for run in dag.running.values():
@@ -60,14 +67,14 @@ def _define(state: State, spec: DagSpec) -> None:
 
 def _adopt(state: State, dag: LiveDag, before: DagSpec | None) -> None:
     spec, record = dag.spec, dag.record
-    record.is_active = True
+    removal.come_back(state, dag)
     if before is None or before.timetable != spec.timetable:
         record.timetable_since = state.now
     for change in (spec.graph, record, dag.definition):
         state.save(change)
     for declared in spec.datasets.values():
         bus.declare(state, declared)
-    _resubscribe(state, dag, before, spec)
+    subscriptions.resubscribe(state, dag, before, spec)
     ticks.adopt_timetable(state, dag)
 
 
@@ -83,42 +90,27 @@ def _reason_to_start_paused(state: State, dag: LiveDag) -> str | None:
     return None
 
 
-def _remove(state: State, dag: LiveDag) -> None:
-    if dag.record.is_active:
-        dag.record.is_active = dag.loaded = False
-        state.save(dag.record)
-        _resubscribe(state, dag, dag.spec, None)
-        state.emit(Notice(f"{dag.dag_id}: removed, as no file defines it any more"))
-
-
-def inputs_of(spec: DagSpec | None) -> dict[str, DatasetSpec]:
-    return (
-        {uri: spec.datasets[uri] for uri in uris_in(spec.subscription.condition)} if spec and spec.subscription else {}
-    )
-
-
-def link_datasets(state: State, dag: LiveDag) -> None:
-    for uri in dag.spec.datasets:
-        state.datasets[uri].mentioned_by[dag.dag_id] = dag
-    for uri in inputs_of(dag.spec):
-        state.datasets[uri].consumers[dag.dag_id] = dag
-
-
-def _resubscribe(state: State, dag: LiveDag, before: DagSpec | None, after: DagSpec | None) -> None:
-    for uri in before.datasets if before else ():
-        del state.datasets[uri].mentioned_by[dag.dag_id]
-        state.datasets[uri].consumers.pop(dag.dag_id, None)
-    if after:
-        link_datasets(state, dag)
-
-    old, new = inputs_of(before), inputs_of(after)
-    if old.keys() == new.keys():
+def _pause_if_newly_behind(state: State, dag: LiveDag, before: DagSpec | None, since: Instant) -> None:
+    """Runs that it owed before the edit, after an outage or in a catch-up that someone allowed, are no reason."""
+    spec, record = dag.spec, dag.record
+    if record.pause_reason or spec.is_airflow or spec.paused_upon_creation is False:
         return
-    reason = "the DAG no longer subscribes to this dataset" if after else "the DAG was removed"
-    bus.drop_unwanted(state, dag, reason)
-    dag.record.baselines = {uri: since for uri, since in dag.record.baselines.items() if uri in new}
-    for uri, declared in (old | new).items():
-        if declared.files:
-            if uri not in old and not declared.files.existing:
-                dag.record.baselines[uri] = state.now
-            files.watch(state, state.datasets[uri], declared.files)
+    if not ticks.owes_more_than(state, dag, MAX_UNASKED_CATCH_UP):
+        return
+    if before and before.start_date is not None and spec.start_date is not None:
+        # One that is counted back from today moves forward at each parse, which adds no runs.
+        before = replace(before, start_date=max(before.start_date, spec.start_date))
+    if _next_intervals(state, dag, before, since) != _next_intervals(state, dag, spec, record.timetable_since):
+        record.pause_reason = f"an edit left it owing more than {MAX_UNASKED_CATCH_UP} catch-up runs"
+        text = f"{dag.dag_id}: paused, as {record.pause_reason}; go ahead with: evflow dags unpause {dag.dag_id}"
+        state.emit(Notice(text, is_warning=True))
+
+
+def _next_intervals(state: State, dag: LiveDag, spec: DagSpec | None, since: Instant) -> list[Interval]:
+    if spec is None or spec.timetable is None or spec.has_own_timetable:
+        return []
+    timetable, last = state.options.timetable_for(spec, since), dag.record.last_interval
+    intervals: list[Interval] = []
+    while len(intervals) <= MAX_UNASKED_CATCH_UP and (last := timetable.next_interval(last, state.now)):
+        intervals.append(last)
+    return intervals

@@ -1,54 +1,90 @@
 """Files as events. Each DAG is handed each version of a file once."""
 
-from evflow.core import bus
+from dataclasses import replace
+
+from evflow.core import bus, globs
+from evflow.core.conditions import uris_in
 from evflow.core.effects import WatchFiles
-from evflow.core.history import FingerprintsSeen
-from evflow.core.inputs import BaselineTaken, FileSettled, FilesVanished, FileVersion
-from evflow.core.records import Deletion, SeenFile
-from evflow.core.specs import FileFeed
-from evflow.core.state import LiveDataset, State
+from evflow.core.history import VersionsSeen
+from evflow.core.inputs import FileSettled, FilesVanished, FileVersion
+from evflow.core.instants import SECOND
+from evflow.core.records import SeenFile
+from evflow.core.specs import DagSpec, FileFeed
+from evflow.core.state import LiveDag, LiveDataset, State
 from evflow.core.states import EventSource
+
+_FILE_CLOCK_LAG = SECOND // 100  # the kernel stamps files by a coarse clock
+
+
+def feeds_of(spec: DagSpec | None) -> dict[str, FileFeed]:
+    """Those that the DAG subscribes to, by URI."""
+    if spec is None or spec.subscription is None:
+        return {}
+    return {uri: feed for uri in uris_in(spec.subscription.condition) if (feed := spec.datasets[uri].files)}
 
 
 def watch(state: State, dataset: LiveDataset, feed: FileFeed) -> None:
-    uri = dataset.record.uri
-    baselines = {
-        dag_id: dag.record.baselines[uri] for dag_id, dag in dataset.consumers.items() if uri in dag.record.baselines
-    }
-    state.emit(WatchFiles(uri, feed, list(dataset.consumers), baselines))
+    state.emit(WatchFiles(dataset.record.uri, feed, list(dataset.consumers)))
 
 
-def file_settled(state: State, report: FileSettled) -> None:
+def file_settled(state: State, report: FileSettled) -> bool:
     version, dataset = report.version, state.datasets[report.uri]
-    seen = state.recall(FingerprintsSeen(version.path))
-    # A report can outlive its watch. A DAG that still owes its baseline gets the file from the next one.
-    consumers = [dag for dag in dataset.consumers.values() if report.uri not in dag.record.baselines]
-    is_new_to = {dag.dag_id for dag in consumers if seen.get(dag.dag_id) != version.fingerprint}
-    for dag in consumers:
-        _record(state, dag.dag_id, version)
-    if not is_new_to:
-        return
-    event = bus.add_event(
-        state, dataset, EventSource.FILE, extra=version.extra, fingerprint=version.fingerprint, source_file=version.path
-    )
-    for dag in consumers:
-        repeat = None if dag.dag_id in is_new_to else "the DAG has already seen this version of the file"
-        bus.deliver(state, event, dag, filtered_because=repeat)
+    seen = state.recall(VersionsSeen(version.path))
+    dags = dataset.consumers.values()
+    left_out = [dag for dag in dags if dag.dag_id not in seen and _is_left_out(version, dag, report.uri)]
+    consumers = [dag for dag in dags if dag not in left_out]
+    is_new_to = [dag for dag in consumers if _is_new(version, seen.get(dag.dag_id))]
+    if any(_has_leftover_marker(version, seen.get(dag.dag_id), feeds_of(dag.spec)[report.uri]) for dag in is_new_to):
+        return False
+
+    for dag in dags:
+        # A file that one of a DAG's globs leaves out may be owed to it through another.
+        if dag in left_out and any(feed.existing for feed in feeds_of(dag.spec).values()):
+            continue
+        if dag in left_out or dag in is_new_to:
+            state.save(SeenFile(version.path, dag.dag_id, version.stamp, version.fingerprint, version.early_marker))
+        else:
+            state.save(_seen_again(version, seen[dag.dag_id]))
+    if is_new_to:
+        fields = {"extra": version.extra, "fingerprint": version.fingerprint, "source_file": version.path}
+        event = bus.add_event(state, dataset, EventSource.FILE, **fields)
+        for dag in consumers:
+            repeat = None if dag in is_new_to else "the DAG has already seen this version of the file"
+            bus.deliver(state, event, dag, filtered_because=repeat)
+    return True
 
 
 def files_vanished(state: State, report: FilesVanished) -> None:
-    for path in report.paths:
-        for dag_id in report.dag_ids:
-            state.save(Deletion(SeenFile, {"path": path, "dag_id": dag_id}))
+    """The records stay, since a file that was only out of sight comes back with the same stamp."""
+    questions = [VersionsSeen(path) for path in report.paths]
+    state.recall(questions[0], *questions[1:])
+    for question in questions:
+        for dag_id, seen in state.recall(question).items():
+            if dag_id in report.dag_ids:
+                state.save(replace(seen, has_vanished=True))
 
 
-def baseline_taken(state: State, report: BaselineTaken) -> None:
-    record = state.dags[report.dag_id].record
-    if record.baselines.pop(report.uri, None) is not None:
-        state.save(record)
-        for version in report.versions:
-            _record(state, report.dag_id, version)
+def _is_left_out(version: FileVersion, dag: LiveDag, uri: str) -> bool:
+    since = dag.record.files_since
+    return not feeds_of(dag.spec)[uri].existing and since is not None and version.changed_at + _FILE_CLOCK_LAG < since
 
 
-def _record(state: State, dag_id: str, version: FileVersion) -> None:
-    state.save(SeenFile(version.path, dag_id, version.stamp, version.fingerprint))
+def _is_new(version: FileVersion, seen: SeenFile | None) -> bool:
+    if seen is None or seen.fingerprint != version.fingerprint:
+        return True
+    return seen.has_vanished and seen.stamp != version.stamp
+
+
+def _seen_again(version: FileVersion, seen: SeenFile) -> SeenFile:
+    """The marker that came with these bytes is used up, and must not pass for the next version's."""
+    early_marker = seen.early_marker and (version.early_marker or seen.early_marker)
+    return replace(seen, stamp=version.stamp, early_marker=early_marker, has_vanished=False)
+
+
+def _has_leftover_marker(version: FileVersion, seen: SeenFile | None, feed: FileFeed) -> bool:
+    """A marker that is older than its file counts only if it must have been written ahead of this very version."""
+    if feed.marker is None or not version.outdates_marker:
+        return False
+    if globs.is_shared_marker(feed.marker):
+        return True
+    return seen is not None and seen.early_marker in (None, version.early_marker)

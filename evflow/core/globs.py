@@ -4,7 +4,9 @@ import re
 from fnmatch import translate
 from typing import Protocol
 
-_WILDCARD = re.compile(r"[*?[]")
+_WILDCARD = re.compile(r"[*?[]|\{.*,")
+_CHOICE = re.compile(r"(?<!\[)\{([^{}]*,[^{}]*)\}")  # an innermost one; [{] is a literal brace
+_MAX_CHOICES = 256
 # What editors, office programs, browsers and transfer tools call a file that is not finished.
 _TEMPORARY = re.compile(
     r"\..*|~\$.*|#.*#|.*~|.*\.(tmp|temp|part|partial|filepart|crdownload|download|swp)", re.IGNORECASE | re.DOTALL
@@ -33,25 +35,73 @@ def marker_name(template: str, name: str) -> str:
     return template.format(name=name, stem=name.rpartition(".")[0] or name)
 
 
+def is_shared_marker(template: str) -> bool:
+    return marker_name(template, "a") == marker_name(template, "b")
+
+
+_Parts = list[re.Pattern[str] | None]  # one for each name; None for **
+
+
 class Glob:
     """A glob, split into the fixed `folder` and the names below it, which match in any letter case."""
 
     def __init__(self, text: str) -> None:
-        *folders, name = text.split("/")
-        fixed = next((index for index, part in enumerate(folders) if _WILDCARD.search(part)), len(folders))
+        """Raises ValueError for braces that cannot be followed."""
+        folders = text.split("/")[:-1]
+        fixed = next((at for at, part in enumerate(folders) if _is_open(part)), len(folders))
         self.folder = "".join(f"{part}/" for part in folders[:fixed])
-        parts = [*folders[fixed:], *(["**", "*"] if name == "**" else [name])]
-        self.depth = None if "**" in parts else len(parts)
-        self._parts = [None if part == "**" else re.compile(translate(part), re.IGNORECASE) for part in parts]
+        choices = _expand(text.removeprefix(self.folder))
+        if len(choices) > 1 and any(_leaves(self.folder, choice) for choice in choices):
+            raise ValueError(f"the braces in {text!r} cannot hold /, ~ or .. at the start of a path. Join Files with |")
+        self._choices = [_parts(choice) for choice in choices]
+        self.is_recursive = any(len(parts) > 1 for parts in self._choices)
 
     def matches(self, names: list[str]) -> bool:
         """`names` lead from the folder to a file."""
-        return not any(map(is_hidden_or_temporary, names)) and _match(self._parts, names)
+        return not any(map(is_hidden_or_temporary, names)) and any(_match(parts, names) for parts in self._choices)
+
+    def may_match_below(self, names: list[str]) -> bool:
+        """`names` lead from the folder to a subfolder."""
+        return not any(map(is_hidden_or_temporary, names)) and any(_leads_on(parts, names) for parts in self._choices)
 
 
-def _match(parts: list[re.Pattern[str] | None], names: list[str]) -> bool:
+def _is_open(folder: str) -> bool:
+    """Whether it stands for more than one name. Braces may close in a later one."""
+    return _WILDCARD.search(folder) is not None or folder.count("{") > folder.count("}")
+
+
+def _leaves(folder: str, choice: str) -> bool:
+    return ".." in choice.split("/") or (not folder and choice.startswith(("/", "~/")))
+
+
+def _expand(text: str) -> list[str]:
+    """`{csv, tsv}` may or may not mean its space, so it stands for both."""
+    texts = {text}
+    while braced := next(filter(None, map(_CHOICE.search, texts)), None):
+        texts.remove(braced.string)
+        head, tail = braced.string[: braced.start()], braced.string[braced.end() :]
+        texts |= {head + form + tail for choice in braced[1].split(",") for form in (choice, choice.strip())}
+        if len(texts) > _MAX_CHOICES:
+            raise ValueError(f"the braces in {text!r} make more than {_MAX_CHOICES} globs. Use * or [...] instead")
+    return sorted(texts)
+
+
+def _parts(text: str) -> _Parts:
+    names = [name for name in text.split("/") if name not in ("", ".")]
+    if names[-1:] == ["**"]:
+        names.append("*")
+    return [None if name == "**" else re.compile(translate(name), re.IGNORECASE) for name in names]
+
+
+def _match(parts: _Parts, names: list[str]) -> bool:
     if not parts or not names:
         return not parts and not names
     if parts[0] is None:
         return _match(parts[1:], names) or _match(parts, names[1:])
     return parts[0].match(names[0]) is not None and _match(parts[1:], names[1:])
+
+
+def _leads_on(parts: _Parts, names: list[str]) -> bool:
+    if not parts or not names or parts[0] is None:
+        return bool(parts)
+    return parts[0].match(names[0]) is not None and _leads_on(parts[1:], names[1:])

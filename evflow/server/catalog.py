@@ -14,7 +14,6 @@ class Catalog:
         self._declarations: defaultdict[str, dict[str, DatasetSpec]] = defaultdict(dict)  # by URI, then by file
         self._declared_uris: defaultdict[str, set[str]] = defaultdict(set)  # by file
         self._refused: dict[str, list[DagSpec]] = {}  # by file; tried again whenever another file changes
-        self.orphans: set[str] = set()  # DAGs that have left their file, perhaps for another
         for spec in stored:
             self._claim(spec.file, [spec])
 
@@ -24,10 +23,10 @@ class Catalog:
 
     def loaded(self, file: str, specs: list[DagSpec]) -> DagsChanged:
         """A deleted file is one that defines nothing."""
-        for dag_id in self._dag_ids[file] - {spec.dag_id for spec in specs}:
+        left = self._dag_ids[file] - {spec.dag_id for spec in specs}
+        for dag_id in left:
             self._dag_ids[file].remove(dag_id)
             del self._owners[dag_id]
-            self.orphans.add(dag_id)
         for uri in self._declared_uris.pop(file, ()):
             del self._declarations[uri][file]
 
@@ -40,6 +39,7 @@ class Catalog:
             else:
                 self._claim(each, its_specs)
                 change.defined.extend(its_specs)
+        change.removed.extend(sorted(left - self._owners.keys()))
         return change
 
     def failed(self, file: str, error: str) -> DagsChanged:
@@ -47,17 +47,10 @@ class Catalog:
         self._refused.pop(file, None)
         return DagsChanged(errors={file: error})
 
-    def remove_orphans(self) -> DagsChanged:
-        wanted = {spec.dag_id for specs in self._refused.values() for spec in specs}
-        change = DagsChanged(removed=sorted(self.orphans - wanted))
-        self.orphans &= wanted
-        return change
-
     def _claim(self, file: str, specs: list[DagSpec]) -> None:
         for spec in specs:
             self._owners[spec.dag_id] = file
             self._dag_ids[file].add(spec.dag_id)
-            self.orphans.discard(spec.dag_id)
         for declared in _with_options(specs):
             self._declarations[declared.uri][file] = declared
             self._declared_uris[file].add(declared.uri)

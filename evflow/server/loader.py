@@ -12,9 +12,11 @@ from pathlib import Path
 from evflow.core.inputs import DagsChanged
 from evflow.executors.workers import Workers
 from evflow.protocol.messages import Parsed
+from evflow.server import admission
 from evflow.server.catalog import Catalog
 from evflow.server.dag_folder import Stamps, list_dag_files, read_stamps
 from evflow.server.engine import Engine
+from evflow.server.rounds import MAX_ROUNDS, Rounds
 from evflow.server.tasks import Tasks
 from evflow.waits.watcher import Hints, Watcher, next_scan_time
 
@@ -22,7 +24,7 @@ log = logging.getLogger(__name__)
 
 _MAX_PARSES = 32
 _TURN_S = 0.25  # after this long a parse no longer counts against the cores, so that one which hangs delays no other
-_REMOVAL_GRACE_S = 0.5  # saving, renaming and checking out all make a DAG vanish for a moment
+_LAST_ROUND_DELAY_S = 1  # lets a burst of real edits end, since a change during the last round is not followed
 _LONGEST_RETRY_S = 300
 
 
@@ -32,6 +34,8 @@ class _File:
     task: asyncio.Task[None] | None = None
     failures: int = 0  # since it was last edited
     has_error: bool = False
+    is_delayed: bool = False  # its last round is about to begin, and will see whatever changes until then
+    is_restless: bool = False  # whether it has been reported as changing whenever it is parsed
 
 
 class Loader:
@@ -49,7 +53,7 @@ class Loader:
         self._parses = asyncio.Semaphore(_MAX_PARSES)
         self._announcing = asyncio.Lock()
         self._tasks = tasks
-        self._removal: asyncio.Task[None] | None = None
+        self._rounds = Rounds()
         self.loading: set[str] = set()  # files whose current content has not been announced yet
         self.settled = asyncio.Event()  # set while there are none
         self.is_verbose = False
@@ -72,25 +76,26 @@ class Loader:
             self._restart(file, Parsed(error=error) if error else None)
 
     async def _scan(self) -> None:
+        suspects = self._rounds.begin_scan()
         present = await asyncio.to_thread(list_dag_files, self._folder)
         if present is None:
             return
         stamps = await asyncio.to_thread(read_stamps, [*self._sources, *(self._path(file) for file in present)])
         for file in present:
             self._files.setdefault(file, _File({}))
+        longest = self._rounds.longest(suspects)
         edited = {
             file
             for file, known in self._files.items()
-            if file not in present
-            or not known.sources
-            or any(stamps.get(path, before) != before for path, before in known.sources.items())
+            if file not in present or self._is_edited(file, known, stamps, longest)
         }
         if edited:  # the module that a failing file lacked may have come
             edited |= {file for file, known in self._files.items() if known.has_error and file not in self.loading}
         for file in sorted(edited & present):
             known = self._files[file]
             self._set_sources(known, {path: stamps.get(path) for path in [self._path(file), *known.sources]})
-            known.failures = 0
+            if longest <= 1:
+                known.failures, known.is_restless = 0, False
             self.loading.add(file)
             self.settled.clear()
             self._restart(file)
@@ -98,6 +103,26 @@ class Loader:
             await self._forget(file)
         if not self.loading:
             self.settled.set()
+
+    def _is_edited(self, file: str, known: _File, stamps: Stamps, longest: int) -> bool:
+        current = {path: stamps.get(path, before) for path, before in known.sources.items()}
+        if known.is_delayed or (known.sources and current == known.sources):
+            return False
+        if self._rounds.allow(file, longest):
+            return True
+        self._give_up(file, known, known.sources, current)
+        return False
+
+    def _give_up(self, file: str, known: _File, before: Stamps, current: Stamps) -> None:
+        self._set_sources(known, current)
+        if not known.is_restless:
+            known.is_restless = True
+            log.warning(
+                "%s reads %s, which changes whenever DAG files are imported, so it is loaded as it stands. "
+                "Write files in tasks, not at the top level of a DAG file.",
+                file,
+                ", ".join(path for path in current if current[path] != before[path]),
+            )
 
     def _path(self, file: str) -> str:
         return str(self._folder / file)
@@ -114,6 +139,7 @@ class Loader:
             known.task.cancel()
         self._set_sources(known, {})
         self._workers.forget(file)
+        self._rounds.forget(file)
         self.loading.discard(file)
         await self._announce(self._catalog.loaded(file, []))
 
@@ -124,10 +150,8 @@ class Loader:
             known.has_error = parsed.error is not None
             for warning in parsed.warnings:
                 log.warning("%s", warning)
-            catalog = self._catalog
-            await self._announce(
-                catalog.failed(file, parsed.error) if parsed.error else catalog.loaded(file, parsed.dags)
-            )
+            error, catalog = parsed.error or admission.objection(self._engine.state, parsed.dags), self._catalog
+            await self._announce(catalog.failed(file, error) if error else catalog.loaded(file, parsed.dags))
             self.loading.discard(file)
             if not self.loading:
                 self.settled.set()
@@ -139,13 +163,23 @@ class Loader:
 
     async def _parse(self, file: str, known: _File) -> Parsed:
         while True:
-            async with self._parses, self._turn():
-                parsed = await self._workers.parse(file)
+            with self._rounds.parsing(file):
+                known.is_delayed = self._rounds.count(file) == MAX_ROUNDS
+                if known.is_delayed:
+                    await asyncio.sleep(_LAST_ROUND_DELAY_S)
+                    known.is_delayed = False
+                async with self._parses, self._turn():
+                    parsed = await self._workers.parse(file)
+            if self._rounds.count(file) > 1:
+                self._hints.add(None)  # a scan now tells what the parse has changed from what is edited later
             # A process that died or hung has not said what it read.
             sources = parsed.sources or known.sources
             current = await asyncio.to_thread(read_stamps, sources)
             self._set_sources(known, current)
             if current == sources:
+                return parsed
+            if not self._rounds.allow(file):
+                self._give_up(file, known, sources, current)
                 return parsed
 
     @asynccontextmanager
@@ -170,22 +204,12 @@ class Loader:
 
     async def _announce(self, change: DagsChanged) -> None:
         """The catalog already counts on the change, so it must reach the core, in order, even if a newer edit comes."""
-        if self._catalog.orphans:
-            if self._removal:
-                self._removal.cancel()
-            self._removal = self._tasks.start(self._remove_orphans(), "remove DAGs")
         await asyncio.shield(self._tasks.start(self._submit(change), "announce DAGs"))
 
     async def _submit(self, change: DagsChanged) -> None:
         async with self._announcing:
             self._log(change)
-            await self._engine.insist(change)
-
-    async def _remove_orphans(self) -> None:
-        """Removal drops pending deliveries, so it waits until no file that the DAG may have moved to is loading."""
-        await asyncio.sleep(_REMOVAL_GRACE_S)
-        await self.settled.wait()
-        self._tasks.start(self._submit(self._catalog.remove_orphans()), "announce DAGs")
+            await admission.submit(self._engine, change)
 
     def _log(self, change: DagsChanged) -> None:
         if not self.is_verbose:

@@ -27,7 +27,7 @@ class FileTree:
         self._subfolders: set[str] = set()
         self._complaints: set[str] = set()
         self.folder = os.path.normpath(project / self._glob.folder)
-        self.is_recursive = self._glob.depth != 1
+        self.is_recursive = self._glob.is_recursive
         self.abandoned = threading.Event()
 
     def absolute(self, recorded_path: str) -> str:
@@ -45,9 +45,16 @@ class FileTree:
         pattern = re.escape(globs.marker_name(self._marker, "\0")).replace("\0", ".+")
         return re.fullmatch(pattern, os.path.basename(path), re.DOTALL) is not None
 
-    def has_marker(self, path: str) -> bool:
+    def marker_path(self, path: str) -> str | None:
         folder, name = os.path.split(path)
-        return self._marker is None or os.path.exists(os.path.join(folder, globs.marker_name(self._marker, name)))
+        return self._marker and os.path.join(folder, globs.marker_name(self._marker, name))
+
+    def marker_status(self, path: str) -> os.stat_result | None:
+        try:
+            return os.stat(marker) if (marker := self.marker_path(path)) else None
+        except OSError as error:
+            self._complain(error)
+            return None
 
     def needs_scan(self, hinted: Iterable[str]) -> bool:
         """Nothing is reported for what is inside a folder that was just made, moved in or moved away."""
@@ -60,7 +67,7 @@ class FileTree:
     def look(self, paths: Iterable[str], known: Mapping[str, str | None]) -> Changes:
         """Those of the paths that differ from what is known. A file that cannot be told about is left out."""
         changed: Changes = {}
-        for path in paths:
+        for path in filter(self._matches, paths):
             try:
                 status = os.stat(path)
             except (FileNotFoundError, NotADirectoryError):
@@ -68,11 +75,13 @@ class FileTree:
             except OSError as error:
                 self._complain(error)
             else:
-                if globs.stamp(status) != known.get(path) and stat.S_ISREG(status.st_mode) and self._matches(path):
+                if globs.stamp(status) != known.get(path) and stat.S_ISREG(status.st_mode):
                     changed[path] = status
+        if None in changed.values() and not os.path.isdir(self.folder):
+            return {}  # a missing folder says nothing about its files
         return changed
 
-    def read(self, path: str, settled: os.stat_result) -> FileVersion | None:
+    def read(self, path: str, settled: os.stat_result, marker: os.stat_result | None) -> FileVersion | None:
         """The file's version, unless it has changed since it settled or cannot be read."""
         # Closing any descriptor of the database would drop this process's locks on it.
         if os.path.realpath(path).startswith(self._home):
@@ -87,8 +96,17 @@ class FileTree:
         except OSError as error:
             self._complain(error)
             return None
-        extra = {"path": path, "size": settled.st_size, "mtime": settled.st_mtime}
-        return FileVersion(self.recorded(path), globs.stamp(settled), f"sha256:{digest.hexdigest()}", extra)
+        # A copy may keep the times of both, but the marker's ctime still tells when it came.
+        written = min(settled.st_mtime_ns, settled.st_ctime_ns)
+        return FileVersion(
+            self.recorded(path),
+            globs.stamp(settled),
+            f"sha256:{digest.hexdigest()}",
+            {"path": path, "size": settled.st_size, "mtime": settled.st_mtime},
+            changed_at=max(settled.st_ctime_ns, (marker or settled).st_ctime_ns) // 1000,
+            early_marker=globs.stamp(marker) if marker and marker.st_ctime_ns <= written else None,
+            outdates_marker=marker is not None and marker.st_ctime_ns < written,
+        )
 
     def _matches(self, path: str) -> bool:
         prefix = os.path.join(self.folder, "")
@@ -100,15 +118,13 @@ class FileTree:
         subfolders = set()
         for folder, children, names in os.walk(self.folder, onerror=self._complain):
             subfolders.add(folder)
-            depth = len(Path(folder).relative_to(self.folder).parts) + 1
+            above = Path(folder).relative_to(self.folder).parts
             children[:] = [
                 name
                 for name in children
-                if depth != self._glob.depth
-                and not globs.is_hidden_or_temporary(name)
-                and self.may_matter(os.path.join(folder, name, ""))
+                if self._glob.may_match_below([*above, name]) and self.may_matter(os.path.join(folder, name, ""))
             ]
-            yield from filter(self._matches, (os.path.join(folder, name) for name in names))
+            yield from (os.path.join(folder, name) for name in names)
         self._subfolders = subfolders
 
     def _complain(self, error: OSError) -> None:

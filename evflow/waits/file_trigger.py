@@ -1,6 +1,7 @@
 """The coroutine behind one `Files` dataset: it compares the folder with the stored record, and reports what differs."""
 
 import asyncio
+import logging
 import math
 import os
 from collections.abc import Awaitable, Callable, Iterable
@@ -10,10 +11,12 @@ from typing import Any, TypeVar
 
 from evflow.core.effects import WatchFiles
 from evflow.core.globs import stamp
-from evflow.core.inputs import BaselineTaken, FileSettled, FilesVanished, FileVersion, Input
+from evflow.core.inputs import FileSettled, FilesVanished, FileVersion, Input
 from evflow.core.instants import SECOND
 from evflow.waits.file_tree import Changes, FileTree
 from evflow.waits.watcher import Hints, Watcher, next_scan_time
+
+log = logging.getLogger(__name__)
 
 Result = TypeVar("Result")
 
@@ -24,6 +27,8 @@ _FILES_PER_TURN = 200
 class _Candidate:
     status: os.stat_result
     due: float  # on the loop's clock; infinite while it lacks its marker or cannot be read
+    lacks_marker: bool = False
+    leftover_marker: str | None = None  # the stamp of a marker that does not count for it
 
 
 class FileTrigger:
@@ -47,7 +52,6 @@ class FileTrigger:
         tree, hints = self._tree, Hints(self._tree.may_matter)
         try:
             with watcher.watch(tree.folder, tree.is_recursive, hints.add):
-                await self._take_baselines()
                 scan_time = 0.0
                 while True:
                     hinted = await hints.take(min([scan_time, *(each.due for each in self._candidates.values())]))
@@ -65,22 +69,6 @@ class FileTrigger:
                     await self._report_settled()
         finally:
             tree.abandoned.set()
-
-    async def _take_baselines(self) -> None:
-        for dag_id, since in self._order.baselines.items():
-            versions = await self._off_loop(self._versions_before, since * 1000)
-            await self._report(BaselineTaken(self._order.uri, dag_id, versions))
-            for version in versions:
-                self._known.setdefault(self._tree.absolute(version.path), None)
-
-    def _versions_before(self, nanoseconds: int) -> list[FileVersion]:
-        tree = self._tree
-        return [
-            version
-            for path, status in tree.scan({}).items()
-            if status and status.st_ctime_ns < nanoseconds and tree.has_marker(path)
-            if (version := tree.read(path, status))
-        ]
 
     def _recheck_markers(self) -> None:
         for candidate in self._candidates.values():
@@ -111,19 +99,34 @@ class FileTrigger:
             changed = [path for path, version in versions.items() if version is None]
             for path in paths:
                 self._candidates[path].due = math.inf
-            for path, version in versions.items():
-                if version:
-                    del self._candidates[path]
-                    self._known[path] = version.stamp
-            reports = [self._report(FileSettled(self._order.uri, each)) for each in versions.values() if each]
-            await asyncio.gather(*reports)
+            await asyncio.gather(*(self._hand_over(path, each) for path, each in versions.items() if each))
             if changed:
                 await self._note(await self._off_loop(self._tree.look, changed, {}))
 
+    async def _hand_over(self, path: str, version: FileVersion) -> None:
+        if await self._report(FileSettled(self._order.uri, version)):
+            del self._candidates[path]
+            self._known[path] = version.stamp
+        else:
+            self._candidates[path].leftover_marker = version.early_marker
+            log.warning(
+                "%s waits, since its marker %s is older than it and may be left over. "
+                "Touch the marker once the file is complete.",
+                path,
+                self._tree.marker_path(path),
+            )
+
     def _read_marked(self, paths: Iterable[str]) -> dict[str, FileVersion | None]:
-        return {
-            path: self._tree.read(path, self._candidates[path].status) for path in filter(self._tree.has_marker, paths)
-        }
+        versions = {}
+        for path in paths:
+            candidate, marker = self._candidates[path], self._tree.marker_status(path)
+            if self._order.feed.marker and marker is None:
+                if not candidate.lacks_marker:
+                    log.info("%s waits for its marker %s", path, self._tree.marker_path(path))
+                candidate.lacks_marker = True
+            elif marker is None or stamp(marker) != candidate.leftover_marker:
+                versions[path] = self._tree.read(path, candidate.status, marker)
+        return versions
 
     async def _off_loop(self, function: Callable[..., Result], *args: Any) -> Result:
         return await self._loop.run_in_executor(self._threads, function, *args)

@@ -4,6 +4,8 @@ import os
 import shutil
 import time
 
+import pytest
+
 from support.project import until
 
 SOURCE = """
@@ -100,6 +102,113 @@ def test_a_file_waits_for_its_marker_which_is_no_event_itself(project):
     assert taken(project, 1) == [("inbox/ready.csv", 0)]
     project.write("inbox/waiting.csv.ok")
     assert taken(project, 2) == [("inbox/ready.csv", 0), ("inbox/waiting.csv", 0)]
+
+
+def test_a_leftover_marker_lets_no_new_version_through(project):
+    project.serve(watching('Files("inbox/*.csv", settle=0.1, marker="{name}.ok")'))
+    path = project.write("inbox/a.csv", "1")
+    until(lambda: f"{path} waits for its marker" in project.output)
+    marker = project.write("inbox/a.csv.ok")
+    taken(project, 1)
+    project.stop()
+    marker.write_text("a checksum that took a while")
+    project.start()
+    path.write_text("half")
+    until(lambda: f"{path} waits, since its marker {marker} is older" in project.output)
+    path.write_text("half and half")
+    marker.touch()
+    assert taken(project, 2) == [("inbox/a.csv", 1), ("inbox/a.csv", 13)]
+
+
+def test_a_marker_may_come_first_but_serves_one_version_only(project):
+    project.serve(watching('Files("inbox/*.csv", settle=0.1, marker="{name}.ok")'))
+    for size in (1, 2):
+        project.write("inbox/a.csv.ok")
+        time.sleep(0.02)  # file times are coarse
+        path = project.write("inbox/a.csv", "x" * size)
+        taken(project, size)
+    path.unlink()
+    project.write("inbox/a.csv", "half")
+    until(lambda: f"{path} waits, since" in project.output)
+    for name in ("a.csv.ok", "a.csv"):
+        os.utime(project.write(f"source/{name}", "xxx"), (0, len(name) == 5))
+        shutil.copy2(project / "source" / name, project / "inbox")
+    assert [size for _, size in taken(project, 3)] == [1, 2, 3]
+
+
+def test_a_shared_marker_counts_only_for_files_that_are_no_newer(project):
+    project.write("inbox/a")
+    marker = project.write("inbox/_SUCCESS")
+    project.serve(watching('Files("inbox/*", settle=0.1, marker="_SUCCESS")'))
+    taken(project, 1)
+    path = project.write("inbox/b", "half")
+    until(lambda: f"{path} waits, since" in project.output)
+    path.write_text("whole")
+    marker.touch()
+    assert taken(project, 2) == [("inbox/a", 0), ("inbox/b", 5)]
+
+
+def test_a_folder_that_is_out_of_sight_for_a_while_repeats_nothing(project):
+    def after_a_scan():
+        """The other dataset has had its turn by the time that a later file has had a run."""
+        count = len(project.runs("clock")) + 1
+        project.write(f"ticks/{count}")
+        taken(project, count, "clock")
+
+    project.write("share/a.csv")
+    project.write("share/sub/b.csv")
+    project.dag_file(watching('Files("ticks/*", settle=0.2)', "clock"), "clock.py")
+    project.serve(watching('Files("share/**/*.{csv,tsv}", settle=0.1)'), dags=2)
+    taken(project, 2)
+    cases = [("share", False, False), ("share", True, False), ("share/sub", False, False), ("share", True, True)]
+    for number, (folder, leaves_mount_point, restarts) in enumerate(cases):
+        if restarts:
+            project.stop()
+        os.rename(project / folder, project / "away")
+        if leaves_mount_point:
+            (project / folder).mkdir()
+        if restarts:
+            project.start()
+        after_a_scan()
+        os.rename(project / "away", project / folder)
+        project.write(f"share/{number}.tsv")
+        assert len(taken(project, 3 + number)) == 3 + number
+
+    os.rename(project / "share", project / "away")
+    after_a_scan()
+    shutil.copytree(project / "away", project / "restored")
+    os.rename(project / "restored", project / "share")
+    project.write("share/last.csv")
+    assert [name for name, _ in taken(project, 7)] == [
+        f"share/{name}" for name in ("0.tsv", "1.tsv", "2.tsv", "3.tsv", "a.csv", "last.csv", "sub/b.csv")
+    ]
+
+
+@pytest.mark.parametrize("edited", ['"inbox/*", settle=0.1', '"inbox/*.csv", settle=0.2'])
+def test_with_existing_false_an_edit_loses_and_repeats_nothing(project, edited):
+    project.write("inbox/old.csv")
+    project.write("inbox/old.txt")
+    project.serve(watching('Files("inbox/*.csv", settle=0.1, existing=False)'))
+    project.write("inbox/done.csv")
+    taken(project, 1)
+    project.pause("taken")
+    project.write("inbox/held.csv")
+    until(lambda: len(project.events()) == 2)
+    project.stop()
+    project.write("inbox/while_down.csv")
+    project.dag_file(watching(f"Files({edited}, existing=False)"))
+    project.start()
+    until(lambda: sum(event["dataset_uri"] != project.events()[0]["dataset_uri"] for event in project.events()) == 2)
+    project.pause("taken", False)
+    assert [name for name, _ in taken(project, 3)] == ["inbox/done.csv", "inbox/held.csv", "inbox/while_down.csv"]
+
+
+def test_existing_false_holds_for_a_folder_that_was_missing_at_first(project):
+    project.write("away/old.csv")
+    project.serve(watching('Files("inbox/*.csv", settle=0.1, existing=False)'))
+    os.rename(project / "away", project / "inbox")
+    project.write("inbox/new.csv")
+    assert taken(project, 1) == [("inbox/new.csv", 0)]
 
 
 def test_existing_false_skips_only_what_was_there_at_first(project):

@@ -161,15 +161,56 @@ def test_a_subscription_survives_an_import_error_a_restart_and_a_move(project):
     assert delivery_states(project) == ["consumed"] * 3
 
 
-def test_deleting_a_file_removes_its_dag_and_keeps_its_history(project):
+def test_a_dag_whose_file_is_gone_or_empty_stops_and_keeps_its_history_and_its_events(project):
     project.serve(CONSUMER).run("consumer")
     project.post("test://a")
     project.stop()
     (project / "dags/pipeline.py").unlink()
     project.start()
     until(lambda: project.dag_ids() == [])
-    assert (delivery_states(project), len(project.runs("consumer"))) == (["dropped"], 1)
     assert project.request("POST", "dags/consumer/dagRuns", {})[0] == 404
+    until(lambda: "Its held events (1 so far)" in project.output)
+    project.dag_file(CONSUMER)
+    until(project.dag_ids)
+    project.write("dags/pipeline.py")
+    until(lambda: project.dag_ids() == [])
+    assert project.post("test://b")["deliveries"][0]["reason"] == "no file defines the DAG any more"
+    assert (delivery_states(project), len(project.runs("consumer"))) == (["pending"] * 2, 1)
+    project.dag_file(CONSUMER, "moved.py")
+    until(lambda: delivery_states(project) == ["consumed"] * 2)
+
+
+def test_files_that_rewrite_what_they_or_each_other_read_are_loaded_and_left_alone(project):
+    source = """
+        name, read, written = %r, %r, %r
+        note(name)
+        DAG(name, description=Path(read).read_text() and Path("label").read_text())
+        Path(f"{name}.draft").write_text(Path(written).read_text())
+        os.replace(f"{name}.draft", written)
+        time.sleep(0.1)
+    """
+    files = {"own": ("a", "a"), "itself": ("a2", "dags/itself.py"), "ping": ("b", "c"), "pong": ("c", "b")}
+    for name, (read, written) in files.items():
+        project.write(read, "state")
+        project.dag_file(source % (name, read, written), f"{name}.py")
+    project.write("label", "old")
+    project.start()
+    until(lambda: project.dag_ids() == sorted(files))
+    until(lambda: f"own.py reads {project / 'a'}, which changes whenever" in project.output)
+    project.dag_file('time.sleep(1.5)\nDAG("slow")', "slow.py")  # outlasts the last rounds
+    until(lambda: "slow" in project.dag_ids())
+    assert max(len(project.notes(name)) for name in files) <= 6
+    project.write("label", "new")
+    until(lambda: all(project.get(f"dags/{name}")["description"] == "new" for name in files))
+
+
+def test_a_spec_that_cannot_be_scheduled_is_an_import_error_and_harms_nothing_else(project):
+    project.serve(GOOD)
+    project.dag_file('DAG("a", schedule="@daily", start_date=datetime.min, timezone="Asia/Tokyo")', "early.py")
+    project.dag_file('DAG("b", schedule=timedelta(days=4_000_000))', "late.py")
+    project.dag_file('DAG("c", schedule=Files("{/a,/b}/*"))', "braces.py")
+    until(lambda: len(project.import_errors()) == 3)
+    assert (project.run("good")["state"], project.dag_ids()) == ("success", ["good"])
 
 
 def test_the_dag_folder_can_be_replaced_as_a_deployment_does(project):

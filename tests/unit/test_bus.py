@@ -10,6 +10,8 @@ from evflow.core.states import Outcome, RunState
 from support.scheduler import at
 
 a, b, c = (Dataset(f"test://{name}") for name in "abc")
+HOUR = 3600
+DAY = 24 * HOUR
 
 
 def consumer(schedule, dag_id="consumer", **options):
@@ -166,9 +168,56 @@ def test_removing_a_subscription_drops_only_its_deliveries(scheduler):
         ("dropped", "the DAG no longer subscribes to this dataset"),
     ]
     scheduler.remove("consumer")
+    scheduler.advance(3 * DAY)
     assert scheduler.deliveries()[0].reason == "the DAG was removed"
     with pytest.raises(UnknownDataset):
         scheduler.post(a)
+
+
+def test_a_dag_that_vanishes_starts_nothing_and_loses_nothing(scheduler):
+    scheduler.define(consumer(a & b))
+    scheduler.post(a)
+    scheduler.remove("consumer")
+    assert scheduler.warnings == [
+        "consumer: no file defines it any more. Its held events (1 so far) are dropped unless it is back by "
+        "2026-03-04T12:00:30+00:00"
+    ]
+    scheduler.post(b)
+    scheduler.restart()
+    scheduler.post(b)
+    scheduler.advance(3 * DAY - 1)
+    assert (scheduler.runs("consumer"), reason(scheduler)) == ([], "no file defines the DAG any more")
+    assert "(3 so far)" in scheduler.warnings[-1]
+    scheduler.define(consumer(a & b))
+    scheduler.post(a)
+    scheduler.advance(9 * DAY)
+    assert scheduler.events_by_run("consumer") == [[1, 2, 3]]
+    assert scheduler.deliveries()[-1].state == "pending"
+
+
+@pytest.mark.parametrize("hindrance", ["import error", "outage"])
+def test_a_vanished_dag_is_kept_for_an_hour_after_whatever_may_have_hidden_it(scheduler, hindrance):
+    scheduler.define(consumer(a))
+    scheduler.remove("consumer")
+    scheduler.post(a)
+    if hindrance == "outage":
+        scheduler.timers.clear()
+        scheduler.advance(30 * DAY)
+        scheduler.restart()
+    else:
+        scheduler.send(inputs.DagsChanged(errors={"moved.py": "SyntaxError"}))
+        scheduler.advance(30 * DAY)
+        scheduler.advance(DAY - 1)
+        scheduler.send(inputs.DagsChanged(errors={"moved.py": None}))
+    scheduler.advance(HOUR - 1)
+    assert scheduler.deliveries()[0].state == "pending"
+    scheduler.advance(1)
+    assert scheduler.deliveries()[0].state == "dropped"
+    assert scheduler.warnings[-1] == "consumer: removed for good. Held events dropped: 1"
+    scheduler.restart()
+    scheduler.define(consumer(a))
+    scheduler.post(a)
+    assert scheduler.events_by_run("consumer") == [[2]]
 
 
 def test_loosening_a_condition_releases_what_was_pending(scheduler):

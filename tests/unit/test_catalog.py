@@ -17,7 +17,6 @@ def test_the_first_file_keeps_a_dag_id_until_it_lets_go():
         {"b.py": "b.py, line 7: the DAG id 'x' is already used in a.py. Give each DAG its own."},
     )
     assert load(catalog, "a.py") == ({"x": "b.py", "y": "b.py"}, {})
-    assert catalog.remove_orphans().removed == []
 
 
 def test_two_files_can_swap_their_dags():
@@ -26,16 +25,20 @@ def test_two_files_can_swap_their_dags():
     load(catalog, "b.py", "y")
     load(catalog, "a.py", "y")
     assert load(catalog, "b.py", "x") == ({"x": "b.py", "y": "a.py"}, {})
-    assert catalog.remove_orphans().removed == []
+
+
+def test_a_dag_that_another_file_takes_over_is_not_removed():
+    catalog = Catalog([])
+    load(catalog, "a.py", "x", "y")
+    load(catalog, "b.py", "x")
+    assert catalog.loaded("a.py", []).removed == ["y"]
 
 
 def test_a_file_that_fails_keeps_its_dags():
     catalog = Catalog([])
     load(catalog, "a.py", "x", "y")
-    catalog.failed("a.py", "SyntaxError")
-    assert catalog.remove_orphans().removed == []
-    load(catalog, "a.py", "x")
-    assert catalog.remove_orphans().removed == ["y"]
+    assert catalog.failed("a.py", "SyntaxError").removed == []
+    assert catalog.loaded("a.py", [describe(DAG("x"), "a.py", 1)]).removed == ["y"]
 
 
 def test_dataset_options_must_agree_across_files_and_can_be_changed_in_all():

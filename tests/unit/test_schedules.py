@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 from datetime import datetime, timedelta, timezone
 from itertools import pairwise
 from pathlib import Path
@@ -8,6 +9,7 @@ import pendulum
 import pytest
 
 from evflow import DAG, BashOperator
+from evflow.core.inputs import DagsChanged
 from evflow.core.instants import SECOND, iso
 from evflow.exceptions import DagError
 from evflow.sdk.describe import describe
@@ -120,6 +122,62 @@ def test_a_year_of_minutes_is_produced_lazily(scheduler):
 def test_a_dag_that_owes_more_than_ten_runs_starts_paused(scheduler, start_day, runs):
     scheduler.define(job("@daily", start_date=datetime(2026, 2, start_day)))
     assert len(dates(scheduler)) == runs
+
+
+def pause_reason(scheduler):
+    return scheduler.core.state.dags["job"].record.pause_reason
+
+
+JANUARY = datetime(2026, 1, 1)
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ({"start_date": datetime(2026, 3, 1)}, {}),
+        ({"start_date": None}, {}),
+        ({"schedule": None}, {}),
+        ({"schedule": "@yearly"}, {}),
+        ({"schedule": "@monthly"}, {"start_date": datetime(2026, 1, 2), "schedule": "*/10 * * * *"}),
+        ({"end_date": datetime(2026, 1, 2)}, {}),
+    ],
+)
+def test_an_edit_that_leaves_more_than_ten_runs_owing_pauses_the_dag(scheduler, before, after):
+    daily = {"schedule": "@daily", "start_date": JANUARY}
+    scheduler.define(job(**daily | before))
+    earlier = dates(scheduler)
+    scheduler.define(job(**daily | after))
+    assert dates(scheduler) == earlier
+    assert "owing more than 10 catch-up runs; go ahead with: evflow dags unpause job" in scheduler.warnings[-1]
+    scheduler.pause("job", False)
+    assert len(dates(scheduler)) == 16
+
+
+@pytest.mark.parametrize("exemption", [{"is_airflow": True}, {"paused_upon_creation": False}])
+def test_some_dags_are_never_paused_by_an_edit(scheduler, exemption):
+    scheduler.define(job(None))
+    scheduler.send(DagsChanged([replace(describe(job("@daily", start_date=JANUARY), "dags.py", 1), **exemption)]))
+    assert len(dates(scheduler)) == 16
+
+
+@pytest.mark.parametrize(
+    "edit", [{"start_date": datetime(2026, 1, 20)}, {"end_date": datetime(2027, 1, 1)}, {"description": "new"}]
+)
+def test_an_edit_that_adds_no_runs_leaves_a_catch_up_going(scheduler, edit):
+    options = {"schedule": timedelta(days=1), "start_date": JANUARY, "max_active_runs": 1}
+    scheduler.define(job(**options))
+    scheduler.pause("job", False)
+    scheduler.define(job(**options | edit))
+    assert pause_reason(scheduler) is None
+
+
+def test_a_dag_that_vanishes_for_a_while_keeps_its_ticks(scheduler):
+    scheduler.define(job("@hourly"))
+    scheduler.remove("job")
+    scheduler.advance(2 * 3600)
+    assert dates(scheduler) == []
+    scheduler.define(job("@hourly"))
+    assert dates(scheduler) == ["2026-03-01T12:00", "2026-03-01T13:00"]
 
 
 def test_the_paused_option_overrides_the_dag(make_scheduler):
