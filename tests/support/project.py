@@ -137,7 +137,7 @@ class Project:
             text = response.read().decode()
         finally:
             connection.close()
-        return response.status, json.loads(text) if "json" in response.headers["Content-Type"] else text
+        return response.status, json.loads(text) if "json" in response.headers.get_content_type() else text
 
     def call(self, method, path, body=None, headers=None):
         status, reply = self.request(method, path, body, headers)
