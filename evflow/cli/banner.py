@@ -9,7 +9,7 @@ from evflow.cli.output import table
 from evflow.core.specs import DagSpec
 from evflow.core.state import LiveDataset, State
 from evflow.server.server import Server
-from evflow.web.dags import schedule_in_words
+from evflow.web.schedules import schedule_in_words
 
 _MOST_DAGS_SHOWN = 30
 

@@ -3,9 +3,9 @@
 import json
 import sqlite3
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from evflow.core.history import EventDetail
 from evflow.core.instants import Instant
@@ -15,6 +15,7 @@ from evflow.core.states import Outcome
 from evflow.store.tables import TABLES, Kind, select, select_one
 
 _ANY_OF = "IN (SELECT value FROM json_each(?))"
+_WITH_RUNS = "JOIN runs ON runs.id = run"
 
 
 @dataclass
@@ -31,13 +32,23 @@ class Listing:
         if value is not None:
             self.conditions.append((condition, value))
 
-    def where_any(self, column: str, values: list[str]) -> None:
-        self.where(f"{column} {_ANY_OF}", json.dumps(values) if values else None)
+    def where_any(self, column: str, values: Collection[str] | None) -> None:
+        self.where(f"{column} {_ANY_OF}", _ids(values) if values else None)
+
+    def where_task_has(self, member: str, default: str, values: Collection[str] | None) -> None:
+        """For task instances: `member` is a JSON path into the task's spec, in the graph of its run."""
+        tasks = "SELECT graphs.id, task.key FROM graphs, json_each(graphs.tasks) AS task"
+        value = f"coalesce(json_extract(task.value, '$.{member}'), '{default}')"
+        self.where(f"(graph_id, task_id) IN ({tasks} WHERE {value} {_ANY_OF})", _ids(values) if values else None)
+
+    def clause(self) -> tuple[str, list[Any]]:
+        conditions = " AND ".join(condition for condition, _ in self.conditions)
+        return f"WHERE {conditions or 'TRUE'}", [value for _, value in self.conditions]
 
 
-def _page(db: sqlite3.Connection, kind: type[Kind], listing: Listing, join: str = "") -> tuple[list[Kind], int]:
-    rest = f"{join} WHERE {' AND '.join(condition for condition, _ in listing.conditions) or 'TRUE'}"
-    values = [value for _, value in listing.conditions]
+def list_records(db: sqlite3.Connection, kind: type[Kind], listing: Listing, join: str = "") -> tuple[list[Kind], int]:
+    where, values = listing.clause()
+    rest = f"{join} {where}"
     (total,) = db.execute(f"SELECT count(*) FROM {TABLES[kind].name} {rest}", values).fetchone()
     order = f"ORDER BY {listing.order} LIMIT ? OFFSET ?"
     return select(db, kind, f"{rest} {order}", *values, listing.limit, listing.offset), total
@@ -60,12 +71,15 @@ def find_resource(db: sqlite3.Connection, kind: type[Kind], key: str) -> Kind | 
     return select_one(db, kind, "WHERE key = ?", key)
 
 
-def list_runs(db: sqlite3.Connection, listing: Listing) -> tuple[list[Run], int]:
-    return _page(db, Run, listing)
+def count_runs(db: sqlite3.Connection, listing: Listing) -> dict[tuple[str, str], int]:
+    """By DAG and state."""
+    where, values = listing.clause()
+    rows = db.execute(f"SELECT dag_id, state, count(*) FROM runs {where} GROUP BY dag_id, state", values)
+    return {(dag_id, state): count for dag_id, state, count in rows}
 
 
 def list_events(db: sqlite3.Connection, listing: Listing) -> tuple[list[EventDetail], int]:
-    events, total = _page(db, Event, listing)
+    events, total = list_records(db, Event, listing)
     deliveries = defaultdict(list)
     for delivery in select(db, Delivery, f"WHERE event_id {_ANY_OF} ORDER BY id", _ids(event.id for event in events)):
         deliveries[delivery.event_id].append(delivery)
@@ -84,8 +98,8 @@ class InstanceDetail:
 
 
 def list_instances(db: sqlite3.Connection, listing: Listing) -> tuple[list[InstanceDetail], int]:
-    instances, total = _page(db, TaskInstance, listing, "JOIN runs ON runs.id = task_instances.run")
-    runs = {run.id: run for run in select(db, Run, f"WHERE id {_ANY_OF}", _ids({each.run for each in instances}))}
+    instances, total = list_records(db, TaskInstance, listing, _WITH_RUNS)
+    runs = _runs_by_id(db, {each.run for each in instances})
     graph_ids = _ids({run.graph_id for run in runs.values()})
     tasks = {graph.id: graph.tasks for graph in select(db, Graph, f"WHERE id {_ANY_OF}", graph_ids)}
     return [
@@ -94,13 +108,57 @@ def list_instances(db: sqlite3.Connection, listing: Listing) -> tuple[list[Insta
     ], total
 
 
+def _runs_by_id(db: sqlite3.Connection, ids: set[int]) -> dict[int, Run]:
+    return {run.id: run for run in select(db, Run, f"WHERE id {_ANY_OF}", _ids(ids))}
+
+
+class InstanceKey(NamedTuple):
+    run_id: str
+    logical_date: Instant
+    task_id: str
+    map_index: int
+
+
+def find_instances(db: sqlite3.Connection, listing: Listing) -> list[InstanceKey]:
+    where, values = listing.clause()
+    sql = f"SELECT {', '.join(InstanceKey._fields)} FROM task_instances {_WITH_RUNS} {where} ORDER BY {listing.order}"
+    return [InstanceKey(*row) for row in db.execute(f"{sql} LIMIT ?", [*values, listing.limit])]
+
+
+def list_tries(db: sqlite3.Connection, run: int, task_id: str, map_index: int) -> list[Attempt]:
+    rest = "WHERE run = ? AND task_id = ? AND map_index = ? AND outcome IS NOT ? ORDER BY id"
+    return select(db, Attempt, rest, run, task_id, map_index, Outcome.UNSTARTED)
+
+
 def find_attempt(db: sqlite3.Connection, run: int, task_id: str, map_index: int, try_number: int) -> Attempt | None:
     rest = "WHERE run = ? AND task_id = ? AND map_index = ? AND try_number = ? AND outcome IS NOT ? ORDER BY id DESC"
     return select_one(db, Attempt, rest, run, task_id, map_index, try_number, Outcome.UNSTARTED)
 
 
-def list_xcoms(db: sqlite3.Connection, listing: Listing) -> tuple[list[XCom], int]:
-    return _page(db, XCom, listing)
+class XComEntry(NamedTuple):
+    """Without its value, as a page of those could take gigabytes."""
+
+    dag_id: str
+    run_id: str
+    logical_date: Instant
+    task_id: str
+    map_index: int
+    key: str
+    timestamp: Instant
+
+
+def list_xcoms(db: sqlite3.Connection, listing: Listing) -> tuple[list[XComEntry], int]:
+    where, values = listing.clause()
+    (total,) = db.execute(f"SELECT count(*) FROM xcoms {_WITH_RUNS} {where}", values).fetchone()
+    sql = f"SELECT {', '.join(XComEntry._fields)} FROM xcoms {_WITH_RUNS} {where} ORDER BY {listing.order}"
+    rows = db.execute(f"{sql} LIMIT ? OFFSET ?", [*values, listing.limit, listing.offset])
+    return [XComEntry(*row) for row in rows], total
+
+
+def find_xcom(db: sqlite3.Connection, run: int, task_id: str, map_index: int, key: str) -> XCom | None:
+    return select_one(
+        db, XCom, "WHERE run = ? AND task_id = ? AND map_index = ? AND key = ?", run, task_id, map_index, key
+    )
 
 
 def seen_stamps(db: sqlite3.Connection, dag_ids: list[str]) -> dict[str, str | None]:

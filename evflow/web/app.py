@@ -16,8 +16,9 @@ from evflow.core.state import State
 from evflow.protocol.documents import MAX_DOCUMENT_BYTES
 from evflow.server.engine import NotStored
 from evflow.server.server import Backend
-from evflow.web import access, dags, datasets, instances, logs, runs, status
-from evflow.web.http import BACKEND, PREFIX, Problem, reply
+from evflow.web import access
+from evflow.web.http import BACKEND, PREFIX, Problem, ProblemView, reply
+from evflow.web.openapi import ROUTES
 
 log = logging.getLogger(__name__)
 
@@ -28,18 +29,24 @@ _STATUSES: dict[type[Exception], int] = {
     refusals.KeyReused: 422,
     NotStored: 503,
 }
+_TITLES: dict[type[Exception], str] = {
+    refusals.UnknownDag: "DAG not found",
+    refusals.UnknownRun: "DAGRun not found",
+    refusals.UnknownDataset: "Dataset not found",
+}
 
 
 @asynccontextmanager
 async def serving(backend: Backend, listener: socket.socket, token: str | None) -> AsyncIterator[None]:
     """With no token, anyone on this machine may call."""
+    (health,) = (route.handle for route in ROUTES if route.is_public)
 
     @web.middleware
     async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
         try:
             if token is None:
                 access.check_local(request)
-            elif request.match_info.handler is not status.health:
+            elif request.match_info.handler != health:
                 access.check_token(request, token)
             return await handler(request)
         except ConnectionError:
@@ -49,8 +56,8 @@ async def serving(backend: Backend, listener: socket.socket, token: str | None) 
 
     app = web.Application(middlewares=[guard], client_max_size=MAX_DOCUMENT_BYTES + 1)
     app[BACKEND] = backend
-    for module in (status, datasets, dags, runs, logs, instances):
-        app.add_routes(module.routes)
+    app.add_routes(definition for route in ROUTES for definition in route.definitions())
+    app.router.add_get("/health", health)  # where Airflow has it too
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
     await runner.setup()
     try:
@@ -69,7 +76,8 @@ async def _problem(request: web.Request, error: Exception) -> Problem:
         return Problem(404, f"There is no such route. The API is under {PREFIX}, as in {PREFIX}/dags.")
     for kind, code in _STATUSES.items():
         if isinstance(error, kind):
-            return Problem(code, str(error) + await _suggestion(error, request.app[BACKEND].engine.state))
+            detail = str(error) + await _suggestion(error, request.app[BACKEND].engine.state)
+            return Problem(code, detail, _TITLES.get(type(error)))
     log.error("%s %s failed. This is a bug; please report it.", request.method, request.path, exc_info=error)
     return Problem(500, "The server failed to handle this request. Its log says why.")
 
@@ -77,16 +85,23 @@ async def _problem(request: web.Request, error: Exception) -> Problem:
 async def _suggestion(error: Exception, state: State) -> str:
     """Comparing with thousands of names takes too long for the loop."""
     if isinstance(error, refusals.UnknownDataset):
-        uris = [uri for uri, dataset in state.datasets.items() if dataset.mentioned_by]
+        uris = [uri for uri, dataset in state.datasets.items() if dataset.is_known]
         return await asyncio.to_thread(did_you_mean, error.uri, uris, 0.3)
     if isinstance(error, refusals.UnknownDag):
         dag_ids = [dag_id for dag_id, dag in state.dags.items() if dag.record.is_active]
-        return await asyncio.to_thread(did_you_mean, error.dag_id, dag_ids)
+        return await asyncio.to_thread(did_you_mean, error.dag_id, dag_ids) + _broken_files(state)
     return ""
+
+
+def _broken_files(state: State) -> str:
+    if not (files := sorted(state.import_failures)):
+        return ""
+    named = ", ".join(files[:3]) + (f" and {len(files) - 3} more" if len(files) > 3 else "")
+    return f" It may be in a file that fails to import ({named}); `evflow dags list` shows why."
 
 
 def _problem_reply(problem: Problem) -> web.Response:
     headers = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}.get(problem.status)
-    title = HTTPStatus(problem.status).phrase
-    body = {"type": "about:blank", "title": title, "status": problem.status, "detail": problem.detail}
+    title = problem.title or HTTPStatus(problem.status).phrase
+    body = ProblemView(type="about:blank", title=title, status=problem.status, detail=problem.detail)
     return reply(body, status=problem.status, content_type="application/problem+json", headers=headers)

@@ -1,185 +1,213 @@
-"""DAGs and their tasks."""
+"""DAGs."""
 
 import asyncio
-from datetime import timedelta
+import hashlib
+import os
+from collections.abc import Callable
+from importlib.util import decode_source
+from typing import Any, TypedDict
 
 from aiohttp import web
 
 from evflow.core import holds
-from evflow.core.conditions import in_words
 from evflow.core.inputs import SetPaused
-from evflow.core.instants import Duration
+from evflow.core.instants import iso
 from evflow.core.plain import Json
 from evflow.core.refusals import UnknownDag
-from evflow.core.specs import DagSpec, TaskSpec
 from evflow.core.state import LiveDag
-from evflow.server.server import Backend
-from evflow.web.http import BACKEND, PREFIX, Problem, page, reply, time
-from evflow.web.reading import PAGING, Body, Query
+from evflow.web.http import ALL, Problem, Time, TimeDelta, time, time_delta
+from evflow.web.paging import Page, page_of, paging
+from evflow.web.reading import FLAG, TEXT, choice, flag, many, required
+from evflow.web.routing import Call, Routes, narrowing
+from evflow.web.schedules import dataset_expression, schedule_in_words, schedule_interval
 
-routes = web.RouteTableDef()
+routes = Routes()
 
-DAG = f"{PREFIX}/dags/{{dag_id}}"
-_FILTERS = ("tags", "only_active", "dag_id_pattern")
+DAG = "/dags/{dag_id}"
+_ORDERS: dict[str, Callable[[LiveDag], Any]] = {
+    "dag_id": lambda dag: dag.dag_id,
+    "is_paused": lambda dag: bool(dag.record.pause_reason),
+    "next_dagrun": lambda dag: dag.next_interval,
+    "last_parsed_time": lambda dag: dag.definition.changed_at,
+}
+_FILTERS = {**paging(_ORDERS), "tags": many(TEXT), "only_active": flag(True), "dag_id_pattern": TEXT}
+_MASK = {"update_mask": many(choice(["is_paused"]))}
+_PAUSE = {"is_paused": required(FLAG)}
 
 
-def requested_dag(request: web.Request) -> LiveDag:
+class DagView(TypedDict):
+    dag_id: str
+    dag_display_name: str
+    root_dag_id: None
+    description: str | None
+    default_view: str
+    fileloc: str
+    file_token: str
+    owners: list[str]
+    tags: list[dict[str, str]]
+    is_active: bool
+    is_paused: bool
+    is_subdag: bool
+    has_import_errors: bool
+    has_task_concurrency_limits: bool
+    last_parsed_time: Time
+    max_active_runs: int
+    max_active_tasks: int
+    max_consecutive_failed_dag_runs: int
+    schedule_interval: dict[str, Json] | None
+    timetable_description: str
+    next_dagrun: Time | None
+    next_dagrun_data_interval_start: Time | None
+    next_dagrun_data_interval_end: Time | None
+    next_dagrun_create_after: Time | None
+    pending_deliveries: int
+    reason: str | None
+
+
+class DagDetailView(DagView):
+    timezone: str
+    catchup: bool
+    concurrency: int
+    start_date: Time | None
+    end_date: Time | None
+    dag_run_timeout: TimeDelta | None
+    dataset_expression: Json
+    doc_md: str | None
+    is_paused_upon_creation: bool | None
+    last_parsed: Time
+    orientation: str
+    owner_links: dict[str, str]
+    params: dict[str, Json]
+    render_template_as_native_obj: bool
+    template_search_path: list[str] | None
+
+
+class SourceView(TypedDict):
+    content: str
+
+
+def requested_dag(call: Call) -> LiveDag:
     """Also one that has been removed, since its history stays."""
-    dag_id = request.match_info["dag_id"]
-    if not (dag := request.app[BACKEND].engine.state.dags.get(dag_id)):
-        raise UnknownDag(dag_id)
+    if not (dag := call.state.dags.get(call.path["dag_id"])):
+        raise UnknownDag(call.path["dag_id"])
     return dag
 
 
-@routes.get(f"{PREFIX}/dags")
-async def list_dags(request: web.Request) -> web.Response:
-    backend = request.app[BACKEND]
-    dags, total = _page(backend, Query(request, *PAGING, *_FILTERS, "paused"))
-    return page("dags", [_view(backend, dag) for dag in dags], total)
+@routes("GET", "/dags", query={**_FILTERS, "paused": FLAG, **narrowing(DagView)}, lists="dags")
+async def list_dags(call: Call) -> Page[DagView]:
+    """List DAGs."""
+    dags, total = _page(call)
+    return [_view(call, dag) for dag in dags], total
 
 
-@routes.patch(f"{PREFIX}/dags")
-async def pause_dags(request: web.Request) -> web.Response:
-    backend, query = request.app[BACKEND], Query(request, *PAGING, *_FILTERS, "update_mask")
-    if query.text("dag_id_pattern") is None:
-        raise Problem(400, "Say which DAGs with the query parameter dag_id_pattern; ~ means all.")
-    paused = await _read_paused(request, query)
-    dags, total = _page(backend, query)
-    await asyncio.gather(
-        *(backend.engine.submit(SetPaused(dag.dag_id, paused)) for dag in dags if dag.record.is_active)
-    )
-    return page("dags", [_view(backend, dag) for dag in dags], total)
+@routes("PATCH", "/dags", query={**_FILTERS, **_MASK, "dag_id_pattern": required(TEXT)}, body=_PAUSE, lists="dags")
+async def pause_dags(call: Call) -> Page[DagView]:
+    """Pause or unpause a page of DAGs. The pattern ~ means all."""
+    dags, total = _page(call)
+    changes = [SetPaused(dag.dag_id, call.body["is_paused"]) for dag in dags if dag.record.is_active]
+    await asyncio.gather(*map(call.backend.engine.submit, changes))
+    return [_view(call, dag) for dag in dags], total
 
 
-@routes.get(DAG)
-async def get_dag(request: web.Request) -> web.Response:
-    Query(request)
-    return reply(_view(request.app[BACKEND], requested_dag(request)))
+@routes("GET", DAG, query=narrowing(DagView))
+async def get_dag(call: Call) -> DagView:
+    """Get a DAG."""
+    return _view(call, requested_dag(call))
 
 
-@routes.patch(DAG)
-async def pause_dag(request: web.Request) -> web.Response:
-    backend = request.app[BACKEND]
-    paused = await _read_paused(request, Query(request, "update_mask"))
-    await backend.engine.submit(SetPaused(request.match_info["dag_id"], paused))
-    return reply(_view(backend, requested_dag(request)))
+@routes("PATCH", DAG, query=_MASK, body=_PAUSE)
+async def pause_dag(call: Call) -> DagView:
+    """Pause or unpause a DAG."""
+    await call.backend.engine.submit(SetPaused(call.path["dag_id"], call.body["is_paused"]))
+    return _view(call, requested_dag(call))
 
 
-@routes.get(f"{DAG}/details")
-async def get_dag_details(request: web.Request) -> web.Response:
-    Query(request)
-    dag = requested_dag(request)
+@routes("GET", f"{DAG}/details", query=narrowing(DagDetailView))
+async def get_dag_details(call: Call) -> DagDetailView:
+    """Get all that a DAG declares."""
+    dag = requested_dag(call)
     spec = dag.spec
-    details = {
+    return {
+        **_view(call, dag),
         "timezone": spec.timezone,
         "catchup": spec.catchup,
         "concurrency": spec.max_active_tasks,
         "start_date": time(spec.start_date),
         "end_date": time(spec.end_date),
-        "dataset_expression": spec.subscription and spec.subscription.condition,
+        "dag_run_timeout": time_delta(spec.run_timeout),
+        "dataset_expression": spec.subscription and dataset_expression(spec.subscription.condition),
         "doc_md": spec.doc_md,
         "is_paused_upon_creation": spec.paused_upon_creation,
+        "last_parsed": iso(dag.definition.changed_at),
+        "orientation": spec.display.get("orientation") or "LR",
+        "owner_links": spec.display.get("owner_links") or {},
+        "params": {name: {"value": None, **param} for name, param in spec.params.items()},
+        "render_template_as_native_obj": bool(spec.display.get("render_template_as_native_obj")),
+        "template_search_path": spec.display.get("template_searchpath"),
     }
-    return reply(_view(request.app[BACKEND], dag) | details)
 
 
-@routes.get(f"{DAG}/tasks")
-async def list_tasks(request: web.Request) -> web.Response:
-    Query(request)
-    tasks = requested_dag(request).spec.graph.tasks
-    return page("tasks", [_task_view(tasks[task_id]) for task_id in sorted(tasks)], len(tasks))
+@routes("GET", "/dagSources/{file_token}")
+async def get_dag_source(call: Call) -> SourceView | web.StreamResponse:
+    """Get a DAG's file as it is now, as text or as JSON."""
+    for file in {dag.spec.file for dag in call.state.dags.values() if dag.record.is_active}:
+        if _file_token(file) == call.path["file_token"]:
+            try:
+                content = decode_source(await asyncio.to_thread((call.backend.settings.dags / file).read_bytes))
+            except (OSError, SyntaxError, ValueError) as error:
+                raise Problem(404, f"Cannot read {file}: {error}.", "Dag source not found") from None
+            if "application/json" in call.request.headers.get("Accept", ""):
+                return SourceView(content=content)
+            return web.Response(text=content, headers={"X-Content-Type-Options": "nosniff"})
+    raise Problem(404, "No DAG has this file_token.", "Dag source not found")
 
 
-@routes.get(f"{DAG}/tasks/{{task_id}}")
-async def get_task(request: web.Request) -> web.Response:
-    dag, task_id = requested_dag(request), request.match_info["task_id"]
-    if task_id not in dag.spec.graph.tasks:
-        raise Problem(404, f"The DAG {dag.dag_id!r} has no task {task_id!r}.")
-    return reply(_task_view(dag.spec.graph.tasks[task_id]))
+def _file_token(file: str) -> str:
+    return hashlib.sha256(os.fsencode(file)).hexdigest()[:32]
 
 
-async def _read_paused(request: web.Request, query: Query) -> bool:
-    query.choices("update_mask", ["is_paused"])
-    return (await Body.of(request, "is_paused")).require("is_paused", bool)
-
-
-def _page(backend: Backend, query: Query) -> tuple[list[LiveDag], int]:
-    pattern = (query.text("dag_id_pattern") or "").lower().removeprefix("~")
-    tags, paused, only_active = set(query.texts("tags")), query.flag("paused"), query.flag("only_active") is not False
+def _page(call: Call) -> Page[LiveDag]:
+    query = call.query
+    pattern, tags = query.get("dag_id_pattern", "").lower().removeprefix(ALL), set(query.get("tags", ()))
     dags = [
-        {"dag_id": dag_id, "is_paused": bool(dag.record.pause_reason), "dag": dag}
-        for dag_id, dag in sorted(backend.engine.state.dags.items())
+        dag
+        for dag_id, dag in sorted(call.state.dags.items())
         if pattern in dag_id.lower()
-        and (dag.record.is_active or not only_active)
-        and paused in (None, bool(dag.record.pause_reason))
+        and (dag.record.is_active or not query["only_active"])
+        and query.get("paused") in (None, bool(dag.record.pause_reason))
         and (not tags or tags.intersection(dag.spec.tags))
     ]
-    return [each["dag"] for each in query.page_of(dags, ["dag_id", "is_paused"])], len(dags)
+    return page_of(query, dags, _ORDERS)
 
 
-def _view(backend: Backend, dag: LiveDag) -> dict[str, Json]:
-    spec, state = dag.spec, backend.engine.state
-    start, end = dag.next_interval if dag.next_interval and dag.record.is_active else (None, None)
+def _view(call: Call, dag: LiveDag) -> DagView:
+    spec, tasks = dag.spec, dag.spec.graph.tasks.values()
+    start, end, due = (*dag.next_interval, dag.next_due) if dag.next_interval and dag.record.is_active else [None] * 3
     return {
         "dag_id": dag.dag_id,
-        "dag_display_name": dag.dag_id,
+        "dag_display_name": spec.display.get("name") or dag.dag_id,
+        "root_dag_id": None,
         "description": spec.description,
-        "fileloc": str(backend.settings.dags / spec.file),
-        "owners": sorted({task.owner for task in spec.graph.tasks.values()}),
+        "default_view": spec.display.get("default_view") or "grid",
+        "fileloc": str(call.backend.settings.dags / spec.file),
+        "file_token": _file_token(spec.file),
+        "owners": sorted({task.owner for task in tasks}),
         "tags": [{"name": tag} for tag in spec.tags],
         "is_active": dag.record.is_active,
         "is_paused": bool(dag.record.pause_reason),
         "is_subdag": False,
-        "has_import_errors": spec.file in state.import_failures,
-        "last_parsed_time": time(dag.definition.changed_at),
+        "has_import_errors": spec.file in call.state.import_failures,
+        "has_task_concurrency_limits": any(task.max_active_per_dag or task.max_active_per_run for task in tasks),
+        "last_parsed_time": iso(dag.definition.changed_at),
         "max_active_runs": spec.max_active_runs,
         "max_active_tasks": spec.max_active_tasks,
-        "schedule_interval": _schedule_view(spec),
+        "max_consecutive_failed_dag_runs": spec.max_failures_in_a_row,
+        "schedule_interval": schedule_interval(spec),
         "timetable_description": schedule_in_words(spec),
         "next_dagrun": time(start),
         "next_dagrun_data_interval_start": time(start),
         "next_dagrun_data_interval_end": time(end),
-        "next_dagrun_create_after": time(end),
+        "next_dagrun_create_after": time(due),
         "pending_deliveries": len(dag.pending),
-        "reason": holds.delivery_hold(state, dag),
-    }
-
-
-def _schedule_view(spec: DagSpec) -> Json:
-    if spec.timetable and spec.timetable.kind == "delta":
-        return _duration_view(spec.timetable.delta)
-    if spec.timetable or spec.subscription:
-        return {"__type": "CronExpression", "value": (spec.timetable.cron or "@once") if spec.timetable else "Dataset"}
-    return None
-
-
-def schedule_in_words(spec: DagSpec) -> str:
-    if spec.subscription:
-        return f"on {in_words(spec.subscription.condition)}"
-    if spec.timetable is None:
-        return "manual"
-    if spec.timetable.kind == "delta":
-        return f"every {timedelta(microseconds=spec.timetable.delta)}"
-    return f"{spec.timetable.cron} ({spec.timezone})" if spec.timetable.cron else "@once"
-
-
-def _duration_view(duration: Duration | None) -> Json:
-    if duration is None:
-        return None
-    delta = timedelta(microseconds=duration)
-    return {"__type": "TimeDelta", "days": delta.days, "seconds": delta.seconds, "microseconds": delta.microseconds}
-
-
-def _task_view(task: TaskSpec) -> Json:
-    return {
-        "task_id": task.task_id,
-        "task_display_name": task.task_id,
-        "operator_name": task.operator,
-        "owner": task.owner,
-        "trigger_rule": task.trigger_rule,
-        "retries": task.retries,
-        "retry_delay": _duration_view(task.retry_delay),
-        "execution_timeout": _duration_view(task.timeout),
-        "downstream_task_ids": task.downstream,
-        "outlets": task.outlets,
+        "reason": holds.delivery_hold(call.state, dag),
     }

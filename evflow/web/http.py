@@ -1,23 +1,35 @@
 """What every route shares."""
 
 import json
-from typing import Any
+from datetime import timedelta
+from typing import Annotated, Any, TypedDict
 
 from aiohttp import web
 
-from evflow.core.instants import Instant, iso
+from evflow.core.instants import Duration, Instant, iso
 from evflow.core.plain import Json
 from evflow.server.server import Backend
 
 PREFIX = "/api/v1"
+ALL = "~"  # in a path, for any DAG, run or task
 BACKEND = web.AppKey("backend", Backend)
+
+Time = Annotated[str, "date-time"]  # its format in the OpenAPI document
+TimeDelta = TypedDict("TimeDelta", {"__type": str, "days": int, "seconds": int, "microseconds": int})
+
+
+class ProblemView(TypedDict):
+    type: str
+    title: str
+    status: int
+    detail: str
 
 
 class Problem(Exception):
-    """An error reply. `detail` names the cause and what to do."""
+    """An error reply. `detail` names the cause and what to do; `title` is Airflow's, where it has its own."""
 
-    def __init__(self, status: int, detail: str) -> None:
-        self.status, self.detail = status, detail
+    def __init__(self, status: int, detail: str, title: str | None = None) -> None:
+        self.status, self.detail, self.title = status, detail, title
 
 
 def reply(body: Json, **options: Any) -> web.Response:
@@ -25,9 +37,12 @@ def reply(body: Json, **options: Any) -> web.Response:
     return web.Response(body=json.dumps(body).encode() + b"\n", **{"content_type": "application/json", **options})
 
 
-def page(name: str, items: list[Json], total: int) -> web.Response:
-    return reply({name: items, "total_entries": total})
-
-
-def time(instant: Instant | None) -> str | None:
+def time(instant: Instant | None) -> Time | None:
     return None if instant is None else iso(instant)
+
+
+def time_delta(duration: Duration | None) -> TimeDelta | None:
+    if duration is None:
+        return None
+    delta = timedelta(microseconds=duration)
+    return {"__type": "TimeDelta", "days": delta.days, "seconds": delta.seconds, "microseconds": delta.microseconds}

@@ -3,17 +3,19 @@
 import asyncio
 import codecs
 from pathlib import Path
+from typing import TypedDict
 
 from aiohttp import web
 
 from evflow.core.records import NOT_MAPPED, Attempt
 from evflow.core.states import Outcome
 from evflow.store import queries
-from evflow.web.http import BACKEND, Problem, reply
+from evflow.web.http import Problem
 from evflow.web.instances import INSTANCE, requested_instance
-from evflow.web.reading import Query, read_integer
+from evflow.web.reading import FLAG, integer, read_integer
+from evflow.web.routing import Call, Routes
 
-routes = web.RouteTableDef()
+routes = Routes()
 
 _CHUNK_BYTES = 2**20
 _ENDINGS = {
@@ -24,25 +26,34 @@ _ENDINGS = {
 }
 
 
-@routes.get(f"{INSTANCE}/logs/{{try_number}}")
-async def get_log(request: web.Request) -> web.StreamResponse:
-    """All of it as text. Or as JSON, a piece at a time, each with the token that gets the next."""
-    backend, query = request.app[BACKEND], Query(request, "full_content", "map_index", "token")
-    try_number = read_integer("The try number", request.match_info["try_number"], least=1)
-    task = (await requested_instance(request, query.integer("map_index", least=NOT_MAPPED))).instance
+class LogView(TypedDict):
+    content: str
+    continuation_token: str
+    ended: bool
+
+
+@routes(
+    "GET",
+    f"{INSTANCE}/logs/{{task_try_number}}",
+    query={"full_content": FLAG, "map_index": integer(NOT_MAPPED), "token": integer()},
+)
+async def get_log(call: Call) -> LogView | web.StreamResponse:
+    """Get all of a log as text, or as JSON a piece at a time, each with the token that gets the next."""
+    request, backend, query = call.request, call.backend, call.query
+    try_number = read_integer("The try number", call.path["task_try_number"], least=1)
+    task = (await requested_instance(call)).instance
     if try_number > task.try_number:
-        raise Problem(
-            404, f"The task {task.task_id!r} has had {task.try_number} tries, so try {try_number} has no log."
-        )
+        tries = "1 try" if task.try_number == 1 else f"{task.try_number} tries"
+        raise Problem(404, f"The task {task.task_id!r} has had {tries}, so try {try_number} has no log.")
     # Read before the file is: once an attempt has ended, its log is complete.
     attempt = await backend.store.read(queries.find_attempt, task.run, task.task_id, task.map_index, try_number)
-    log = _Log(attempt, backend.home.log_path(attempt.id) if attempt else None, query.integer("token") or 0)
+    log = _Log(attempt, backend.home.log_path(attempt.id) if attempt else None, query.get("token", 0))
 
     if "application/json" in request.headers.get("Accept", ""):
         content = await log.read()
-        while query.flag("full_content") and not log.is_exhausted:
+        while query.get("full_content") and not log.is_exhausted:
             content += await log.read()
-        return reply({"content": content, "continuation_token": str(log.offset), "ended": log.has_ended})
+        return LogView(content=content, continuation_token=str(log.offset), ended=log.has_ended)
 
     response = web.StreamResponse(
         headers={"Content-Type": "text/plain; charset=utf-8", "X-Content-Type-Options": "nosniff"}

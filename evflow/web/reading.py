@@ -1,10 +1,15 @@
-"""Strict readers for what clients send. Each fault is a 4xx that names its cause."""
+"""Strict readers for what clients send. Each fault is a 4xx that names its cause.
+
+A route declares its query parameters and its body's members as `Fields`. An unknown one is refused, since ignoring a
+filter would give a wrong answer.
+"""
 
 import json
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
-from typing import Any, TypeVar
+from typing import Any
 
 from aiohttp import web
 
@@ -12,18 +17,30 @@ from evflow.core.instants import Instant, to_instant
 from evflow.core.names import clean_label, did_you_mean
 from evflow.core.plain import Json
 from evflow.protocol.documents import MAX_DEPTH, MAX_DOCUMENT_BYTES, check_json
-from evflow.store.queries import Listing
 from evflow.web.http import Problem
 
-Value = TypeVar("Value")
-
-DEFAULT_PAGE_SIZE = 100
-MAX_PAGE_SIZE = 1000
 _LARGEST_INTEGER = 2**63 - 1
 _JSON_NAMES = {dict: "an object", list: "an array", str: "a string", bool: "true or false", type(None): "null"}
+_TYPES: dict[str, type] = {"object": dict, "array": list, "string": str, "boolean": bool}
 
 
-def _refuse_unknown(what: str, given: Collection[str], known: Collection[str]) -> None:
+@dataclass(frozen=True)
+class Field:
+    schema: dict[str, Json]  # for the OpenAPI document; its type and default are enforced here too
+    convert: Callable[[str, Any], Any] = lambda _, value: value
+    is_required: bool = False
+
+    def read(self, name: str, value: Json) -> Any:
+        if (kind := _TYPES.get(self.schema["type"])) and not isinstance(value, kind):
+            raise Problem(400, f"{name} must be {_json_name(kind)}, not {_json_name(type(value))}.")
+        return self.convert(name, value)
+
+
+Fields = Mapping[str, Field]
+Values = dict[str, Any]  # only what was given or has a default; a null that was given is None
+
+
+def refuse_unknown(what: str, given: Collection[str], known: Collection[str]) -> None:
     for name in given:
         if name not in known:
             hint = did_you_mean(name, known) or f" Known are: {', '.join(known) or 'none'}."
@@ -65,113 +82,104 @@ def read_label(name: str, text: str) -> str:
         raise Problem(400, f"{error}.") from None
 
 
-def read_integer(name: str, text: str, least: int = 0) -> int:
-    if not re.fullmatch(r"-?[0-9]{1,19}", text.strip()) or not least <= int(text) <= _LARGEST_INTEGER:
-        raise Problem(400, f"{name} must be a whole number of at least {least}, not {text[:100]!r}.")
+def read_integer(name: str, text: str, least: int = 0, most: int = _LARGEST_INTEGER) -> int:
+    if not re.fullmatch(r"-?[0-9]{1,19}", text.strip()) or not least <= int(text) <= most:
+        bounds = f"of at least {least}" if most == _LARGEST_INTEGER else f"from {least} to {most:,}"
+        raise Problem(400, f"{name} must be a whole number {bounds}, not {text[:100]!r}.")
     return int(text)
 
 
-class Body:
-    """A JSON object, whatever content type it was sent under. Null counts as absent."""
+def _read_number(name: str, value: Json) -> float:
+    if not re.fullmatch(r"-?[0-9]{1,19}(\.[0-9]*)?(e[-+]?[0-9]{1,2})?", str(value).strip()):
+        raise Problem(400, f"{name} must be a number, not {str(value)[:100]!r}.")
+    return float(value)
 
-    def __init__(self, members: dict[str, Json]) -> None:
-        self._members = members
 
-    @classmethod
-    async def of(cls, request: web.Request, *known: str) -> "Body":
-        too_large = Problem(413, f"The body is larger than the limit of {MAX_DOCUMENT_BYTES:,} bytes.")
-        if (request.content_length or 0) > MAX_DOCUMENT_BYTES:
-            raise too_large
-        try:
-            data = await request.read()
-            members = json.loads(data, object_pairs_hook=_without_repeats) if data.strip() else {}
-            check_json("it", members)
-        except web.HTTPRequestEntityTooLarge:
-            raise too_large from None
-        except RecursionError:
-            raise Problem(400, f"The body is nested more than {MAX_DEPTH} levels deep.") from None
-        except (ValueError, web.RequestPayloadError) as error:
-            raise Problem(400, f"The body is not valid JSON: {error}.") from None
-        if not isinstance(members, dict):
-            raise Problem(400, f"The body must be a JSON object, not {_json_name(type(members))}.")
-        _refuse_unknown("field", members, known)
-        return cls(members)
-
-    def get(self, name: str, kind: type[Value]) -> Value | None:
-        value = self._members.get(name)
-        if value is not None and not isinstance(value, kind):
-            raise Problem(400, f"{name} must be {_json_name(kind)}, not {_json_name(type(value))}.")
-        return value
-
-    def require(self, name: str, kind: type[Value]) -> Value:
-        if (value := self.get(name, kind)) is None:
-            raise Problem(400, f"The body needs the field {name!r}, which must be {_json_name(kind)}.")
-        return value
-
-    def label(self, name: str) -> str | None:
-        text = self.get(name, str)
-        return None if text is None else read_label(name, text)
-
-    def text(self, name: str, limit: int) -> str | None:
-        text = self.get(name, str)
-        if text is not None and (len(text) > limit or re.search("[\ud800-\udfff]", text)):
+def text(limit: int = MAX_DOCUMENT_BYTES) -> Field:
+    def read(name: str, value: str) -> str:
+        if len(value) > limit or re.search("[\ud800-\udfff]", value):
             raise Problem(400, f"{name} must be valid Unicode of at most {limit} characters.")
-        return text
+        return value
 
-    def instant(self, name: str) -> Instant | None:
-        text = self.get(name, str)
-        return None if text is None else read_instant(name, text)
+    return Field({"type": "string"}, read)
 
 
-class Query:
-    """A query string. An unknown parameter is refused, since ignoring a filter would give a wrong answer."""
-
-    def __init__(self, request: web.Request, *known: str) -> None:
-        _refuse_unknown("query parameter", request.query, known)
-        self._query = request.query
-
-    def text(self, name: str) -> str | None:
-        return self._query.get(name)
-
-    def texts(self, name: str) -> list[str]:
-        return [part for value in self._query.getall(name, []) for part in value.split(",") if part]
-
-    def integer(self, name: str, least: int = 0) -> int | None:
-        return read_integer(name, self._query[name], least) if name in self._query else None
-
-    def instant(self, name: str) -> Instant | None:
-        return read_instant(name, self._query[name]) if name in self._query else None
-
-    def flag(self, name: str) -> bool | None:
-        if (text := self.text(name)) is not None and text.lower() not in ("true", "false"):
-            raise Problem(400, f"{name} must be true or false, not {text[:100]!r}.")
-        return None if text is None else text.lower() == "true"
-
-    def choices(self, name: str, known: Collection[str]) -> list[str]:
-        chosen = [text.lower() for text in self.texts(name)]
-        _refuse_unknown(name, chosen, known)
-        return chosen
-
-    def listing(self, orders: Mapping[str, str], tie_break: str) -> Listing:
-        """`orders` are the columns to order by, under their names in the API; the first is the default."""
-        name, is_descending = self._order(orders)
-        direction = " DESC" if is_descending else ""
-        columns = dict.fromkeys([orders[name], *tie_break.split(", ")])
-        return Listing(", ".join(column + direction for column in columns), *self._window())
-
-    def page_of(self, items: list[dict[str, Any]], orders: Collection[str]) -> list[dict[str, Any]]:
-        """The same, for what is already in memory."""
-        (name, is_descending), (limit, offset) = self._order(orders), self._window()
-        ordered = sorted(items, key=lambda item: (item[name] is not None, item[name]), reverse=is_descending)
-        return ordered[offset : offset + limit]
-
-    def _order(self, orders: Collection[str]) -> tuple[str, bool]:
-        order = self.text("order_by") or next(iter(orders))
-        _refuse_unknown("order_by", [order.removeprefix("-")], orders)
-        return order.removeprefix("-"), order.startswith("-")
-
-    def _window(self) -> tuple[int, int]:
-        return min(self.integer("limit") or DEFAULT_PAGE_SIZE, MAX_PAGE_SIZE), self.integer("offset") or 0
+def integer(least: int = 0, most: int = _LARGEST_INTEGER) -> Field:
+    return Field({"type": "integer", "minimum": least}, lambda name, value: read_integer(name, str(value), least, most))
 
 
-PAGING = ("limit", "offset", "order_by")
+def choice(known: Collection[str]) -> Field:
+    def read(name: str, value: str) -> str:
+        refuse_unknown(name, [value.strip().lower()], known)
+        return value.strip().lower()
+
+    return Field({"type": "string", "enum": list(known)}, read)
+
+
+def many(item: Field) -> Field:
+    return Field({"type": "array", "items": item.schema}, lambda name, items: [item.read(name, each) for each in items])
+
+
+def required(field: Field) -> Field:
+    return replace(field, is_required=True)
+
+
+def flag(default: bool) -> Field:
+    return Field({"type": "boolean", "default": default})
+
+
+TEXT = text()
+LABEL = Field({"type": "string"}, read_label)
+INSTANT = Field({"type": "string", "format": "date-time"}, read_instant)
+NUMBER = Field({"type": "number"}, _read_number)
+FLAG = Field({"type": "boolean"})
+OBJECT = Field({"type": "object"})
+
+
+def read_query(request: web.Request, fields: Fields) -> Values:
+    refuse_unknown("query parameter", request.query, fields)
+    given = {name: _from_query(name, fields[name], request.query.getall(name)) for name in request.query}
+    return _read(given, fields, "The query needs the parameter")
+
+
+def _from_query(name: str, field: Field, texts: list[str]) -> Json:
+    if field.schema["type"] == "array":
+        return [part for each in texts for part in each.split(",") if part]
+    if field.schema["type"] != "boolean":
+        return texts[0]
+    if texts[0].lower() not in ("true", "false"):
+        raise Problem(400, f"{name} must be true or false, not {texts[0][:100]!r}.")
+    return texts[0].lower() == "true"
+
+
+async def read_body(request: web.Request, fields: Fields) -> Values:
+    """A JSON object, whatever content type it was sent under."""
+    too_large = Problem(413, f"The body is larger than the limit of {MAX_DOCUMENT_BYTES:,} bytes.")
+    if (request.content_length or 0) > MAX_DOCUMENT_BYTES:
+        raise too_large
+    try:
+        data = await request.read()
+        members = json.loads(data, object_pairs_hook=_without_repeats) if data.strip() else {}
+        check_json("it", members)
+    except web.HTTPRequestEntityTooLarge:
+        raise too_large from None
+    except RecursionError:
+        raise Problem(400, f"The body is nested more than {MAX_DEPTH} levels deep.") from None
+    except (ValueError, web.RequestPayloadError) as error:
+        raise Problem(400, f"The body is not valid JSON: {error}.") from None
+    if not isinstance(members, dict):
+        raise Problem(400, f"The body must be a JSON object, not {_json_name(type(members))}.")
+    refuse_unknown("field", members, fields)
+    return _read(members, fields, "The body needs the field")
+
+
+def _read(given: dict[str, Json], fields: Fields, needs: str) -> Values:
+    values: Values = dict.fromkeys(given)
+    for name, field in fields.items():
+        if given.get(name) is not None:
+            values[name] = field.read(name, given[name])
+        elif field.is_required:
+            raise Problem(400, f"{needs} {name!r}, which must be {_json_name(_TYPES.get(field.schema['type'], int))}.")
+        elif "default" in field.schema:
+            values[name] = field.schema["default"]
+    return values

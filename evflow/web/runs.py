@@ -1,26 +1,31 @@
-"""Runs: reading, triggering and cancelling them."""
+"""Runs."""
 
-from aiohttp import web
+import asyncio
+from typing import TypedDict
 
 from evflow.core import holds
-from evflow.core.inputs import MarkRun, TriggerRun
-from evflow.core.instants import Interval
+from evflow.core.inputs import DeleteRun, MarkRun, SetNote, TriggerRun
+from evflow.core.instants import Interval, iso
 from evflow.core.plain import Json
-from evflow.core.records import Run
+from evflow.core.records import Attempt, Run
 from evflow.core.refusals import UnknownRun
-from evflow.core.state import State
-from evflow.core.states import RunState, RunType
+from evflow.core.specs import DagSpec
+from evflow.core.state import LiveRun, State
+from evflow.core.states import RunState, RunType, TaskState
+from evflow.protocol.params import check_conf
+from evflow.server.clock import now
 from evflow.store import queries
 from evflow.store.queries import Listing
 from evflow.web.dags import DAG, requested_dag
-from evflow.web.http import BACKEND, Problem, page, reply, time
-from evflow.web.reading import PAGING, Body, Query
+from evflow.web.http import ALL, Problem, Time, time
+from evflow.web.paging import Page, listing_for, paging
+from evflow.web.reading import INSTANT, LABEL, OBJECT, TEXT, Values, choice, many, required, text
+from evflow.web.routing import Call, Routes, narrowing
 
-routes = web.RouteTableDef()
+routes = Routes()
 
-RUN = f"{DAG}/dagRuns/{{run_id:[^/]+}}"
-ALL = "~"
-MAX_NOTE_LENGTH = 1000
+RUN = f"{DAG}/dagRuns/{{dag_run_id}}"
+NOTE = text(1000)
 
 _TIMES = {
     "execution_date": "logical_date",
@@ -28,100 +33,197 @@ _TIMES = {
     "end_date": "ended_at",
     "updated_at": "updated_at",
 }
-TIME_FILTERS = [f"{name}_{bound}" for name in _TIMES for bound in ("gte", "lte")]
-_ORDERS = {"id": "id", "state": "state", "dag_id": "dag_id", "dag_run_id": "run_id", "logical_date": "logical_date"}
+TIME_FILTERS = {f"{name}_{bound}": INSTANT for name in _TIMES for bound in ("gte", "lte")}
+_ORDERS = {name: name for name in ("id", "state", "dag_id", "logical_date", "conf")} | _TIMES
+_ORDERS |= {"dag_run_id": "run_id", "external_trigger": "run_type = 'manual'"}
+_STATES = many(choice(list(map(str, RunState))))
+_DATES = ("logical_date", "execution_date", "data_interval_start", "data_interval_end")
 
 
-async def requested_run(request: web.Request) -> Run:
-    dag_id, run_id = requested_dag(request).dag_id, request.match_info["run_id"]
-    if not (run := await request.app[BACKEND].store.read(queries.find_run, dag_id, run_id)):
+class RunView(TypedDict):
+    dag_id: str
+    dag_run_id: str
+    run_type: RunType
+    state: RunState
+    logical_date: Time
+    execution_date: Time
+    data_interval_start: Time
+    data_interval_end: Time
+    start_date: Time | None
+    end_date: Time | None
+    last_scheduling_decision: Time
+    external_trigger: bool
+    conf: dict[str, Json]
+    note: str | None
+    partition: str | None
+    cause: str
+    reason: str | None
+
+
+class StateCountView(TypedDict):
+    state: RunState
+    count: int
+
+
+class DagStatsView(TypedDict):
+    dag_id: str
+    stats: list[StateCountView]
+
+
+async def requested_run(call: Call, run_id: str | None = None) -> Run:
+    dag_id, run_id = requested_dag(call).dag_id, run_id or call.path["dag_run_id"]
+    if not (run := await call.backend.store.read(queries.find_run, dag_id, run_id)):
         raise UnknownRun(dag_id, run_id)
     return run
 
 
-def filter_by_times(listing: Listing, query: Query, table: str) -> None:
+def filter_by_times(listing: Listing, asked: Values, table: str) -> None:
     for name, column in _TIMES.items():
         qualified = f"{'runs' if column == 'logical_date' else table}.{column}"
-        listing.where(f"{qualified} >= ?", query.instant(f"{name}_gte"))
-        listing.where(f"{qualified} <= ?", query.instant(f"{name}_lte"))
+        listing.where(f"{qualified} >= ?", asked.get(f"{name}_gte"))
+        listing.where(f"{qualified} <= ?", asked.get(f"{name}_lte"))
 
 
-@routes.get(f"{DAG}/dagRuns")
-async def list_runs(request: web.Request) -> web.Response:
-    backend, query = request.app[BACKEND], Query(request, *PAGING, *TIME_FILTERS, "state")
-    listing = query.listing(_ORDERS | _TIMES, "id")
-    if request.match_info["dag_id"] != ALL:
-        listing.where("dag_id = ?", requested_dag(request).dag_id)
-    listing.where_any("state", query.choices("state", list(map(str, RunState))))
-    filter_by_times(listing, query, "runs")
-    runs, total = await backend.store.read(queries.list_runs, listing)
-    return page("dag_runs", [_view(backend.engine.state, run) for run in runs], total)
+def checked_conf(spec: DagSpec, body: Values) -> dict[str, Json]:
+    conf = body.get("conf") or {}
+    try:
+        check_conf(spec.params, conf)
+    except ValueError as error:
+        raise Problem(400, str(error)) from None
+    return conf
 
 
-@routes.post(f"{DAG}/dagRuns")
-async def trigger_run(request: web.Request) -> web.Response:
-    engine = request.app[BACKEND].engine
-    Query(request)
-    dates = ("logical_date", "execution_date", "data_interval_start", "data_interval_end")
-    body = await Body.of(request, "dag_run_id", *dates, "conf", "note")
-    date, older_spelling, start, end = map(body.instant, dates)
+@routes(
+    "GET",
+    f"{DAG}/dagRuns",
+    query={**paging(_ORDERS), **TIME_FILTERS, "state": _STATES, **narrowing(RunView)},
+    lists="dag_runs",
+)
+async def list_runs(call: Call) -> Page[RunView]:
+    """List the runs of a DAG, or of all with ~."""
+    dag_ids = None if call.path["dag_id"] == ALL else [requested_dag(call).dag_id]
+    return await _page(call, call.query | {"dag_ids": dag_ids, "states": call.query.get("state")})
+
+
+@routes(
+    "POST",
+    "/dags/~/dagRuns/list",
+    body={**paging(_ORDERS, "page_"), **TIME_FILTERS, "dag_ids": many(TEXT), "states": _STATES},
+    lists="dag_runs",
+)
+async def list_runs_in_batch(call: Call) -> Page[RunView]:
+    """List the runs of several DAGs."""
+    return await _page(call, call.body)
+
+
+@routes("GET", "/dagStats", query={"dag_ids": many(TEXT)}, lists="dags")
+async def count_runs(call: Call) -> Page[DagStatsView]:
+    """Count the runs of DAGs by state."""
+    listing = Listing("dag_id")
+    listing.where_any("dag_id", call.query.get("dag_ids"))
+    counts = await call.backend.store.read(queries.count_runs, listing)
+    views: list[DagStatsView] = [
+        {"dag_id": dag_id, "stats": [{"state": state, "count": counts.get((dag_id, state), 0)} for state in RunState]}
+        for dag_id in sorted({dag_id for dag_id, _ in counts})
+    ]
+    return views, len(views)
+
+
+@routes(
+    "POST", f"{DAG}/dagRuns", body={"dag_run_id": LABEL, **dict.fromkeys(_DATES, INSTANT), "conf": OBJECT, "note": NOTE}
+)
+async def trigger_run(call: Call) -> RunView:
+    """Start a run. An id or a date that is taken is a 409."""
+    dag, run_id = call.state.active_dag(call.path["dag_id"]), call.body.get("dag_run_id")
+    date, older_spelling, start, end = map(call.body.get, _DATES)
     if None not in (date, older_spelling) and date != older_spelling:
         raise Problem(400, "logical_date and execution_date are one field, but differ. Send only logical_date.")
     if (start is None) != (end is None) or (start or 0) > (end or 0):
         raise Problem(400, "data_interval_start and data_interval_end must be given together, and in that order.")
-    run_id = body.label("dag_run_id")
     if run_id is not None and (run_id in (ALL, ".", "..") or "/" in run_id):
         raise Problem(400, f"dag_run_id cannot be {run_id!r}, as it has to fit into a URL's path. Choose another.")
-    run = await engine.submit(
-        TriggerRun(
-            dag_id=request.match_info["dag_id"],
-            run_id=run_id,
-            logical_date=older_spelling if date is None else date,
-            interval=None if start is None or end is None else Interval(start, end),
-            conf=body.get("conf", dict) or {},
-            note=body.text("note", MAX_NOTE_LENGTH),
-        )
-    )
-    return reply(_view(engine.state, run))
-
-
-@routes.get(RUN)
-async def get_run(request: web.Request) -> web.Response:
-    Query(request)
-    return reply(_view(request.app[BACKEND].engine.state, await requested_run(request)))
-
-
-@routes.patch(RUN)
-async def cancel_run(request: web.Request) -> web.Response:
-    engine = request.app[BACKEND].engine
-    if (await Body.of(request, "state")).require("state", str).lower() != RunState.FAILED:
-        raise Problem(400, 'state can only be set to "failed", which cancels the run.')
-    run = await engine.submit(MarkRun(requested_dag(request).dag_id, request.match_info["run_id"], RunState.FAILED))
-    return reply(_view(engine.state, run))
-
-
-def _view(state: State, run: Run) -> Json:
-    live = state.runs.get(run.id)
-    if live and run.state is RunState.QUEUED:
-        reason = holds.queued_run_hold(state, live)
+    date, conf = older_spelling if date is None else date, checked_conf(dag.spec, call.body)
+    if start is None or end is None:
+        interval = await call.backend.timetables.manual_interval(dag, now() if date is None else date)
     else:
-        reason = holds.dag_hold(state, live.dag) if live and run.state is RunState.RUNNING else run.reason
+        interval = Interval(start, end)
+    run = await call.backend.engine.submit(TriggerRun(dag.dag_id, run_id, date, interval, conf, call.body.get("note")))
+    return run_view(call.state, run)
+
+
+@routes("GET", RUN, query=narrowing(RunView))
+async def get_run(call: Call) -> RunView:
+    """Get a run."""
+    return run_view(call.state, await requested_run(call))
+
+
+@routes("PATCH", RUN, body={"state": required(choice(["failed", "success", "queued"]))})
+async def mark_run(call: Call) -> RunView:
+    """Set a run's state. Failed cancels it, and success marks its tasks too."""
+    request = MarkRun(requested_dag(call).dag_id, call.path["dag_run_id"], RunState(call.body["state"]))
+    return run_view(call.state, await call.backend.engine.submit(request))
+
+
+@routes("PATCH", f"{RUN}/setNote", body={"note": required(NOTE)})
+async def set_run_note(call: Call) -> RunView:
+    """Set a run's note."""
+    await call.backend.engine.submit(SetNote(requested_dag(call).dag_id, call.path["dag_run_id"], call.body["note"]))
+    return await get_run(call)
+
+
+@routes("DELETE", RUN)
+async def delete_run(call: Call) -> None:
+    """Delete a run that has ended, with its task instances, XComs and logs."""
+    backend, run = call.backend, await requested_run(call)
+    attempts, _ = await backend.store.read(
+        queries.list_records, Attempt, Listing("id", conditions=[("run = ?", run.id)])
+    )
+    await backend.engine.submit(DeleteRun(run.dag_id, run.run_id))
+    for attempt in attempts:
+        await asyncio.to_thread(backend.home.log_path(attempt.id).unlink, missing_ok=True)
+
+
+async def _page(call: Call, asked: Values) -> Page[RunView]:
+    listing = listing_for(asked, _ORDERS, "id")
+    listing.where_any("dag_id", asked.get("dag_ids"))
+    listing.where_any("state", asked.get("states"))
+    filter_by_times(listing, asked, "runs")
+    runs, total = await call.backend.store.read(queries.list_records, Run, listing)
+    return [run_view(call.state, run) for run in runs], total
+
+
+def _hold(state: State, run: LiveRun) -> str | None:
+    """Why the run, or else one of its tasks, waits for more than its turn."""
+    if run.record.state is RunState.QUEUED:
+        return holds.queued_run_hold(state, run)
+    if hold := holds.dag_hold(state, run.dag, run):
+        return hold
+    for task in run.instances():
+        if task.record.state is TaskState.UP_FOR_RETRY:
+            return f"task {task.spec.task_id} waits for a retry: {holds.task_hold(state, task)}"
+        if task.record.state is TaskState.SCHEDULED or run.past_holds.get(task.spec.task_id):
+            return f"task {task.spec.task_id} waits: {holds.task_hold(state, task)}"
+    return None
+
+
+def run_view(state: State, run: Run) -> RunView:
+    live = state.runs.get(run.id) if run.ended_at is None else None
     return {
         "dag_id": run.dag_id,
         "dag_run_id": run.run_id,
         "run_type": run.run_type,
         "state": run.state,
-        "logical_date": time(run.logical_date),
-        "execution_date": time(run.logical_date),
-        "data_interval_start": time(run.interval.start),
-        "data_interval_end": time(run.interval.end),
+        "logical_date": iso(run.logical_date),
+        "execution_date": iso(run.logical_date),
+        "data_interval_start": iso(run.interval.start),
+        "data_interval_end": iso(run.interval.end),
         "start_date": time(run.started_at),
         "end_date": time(run.ended_at),
-        "last_scheduling_decision": time(run.updated_at),
+        "last_scheduling_decision": iso(run.updated_at),
         "external_trigger": run.run_type is RunType.MANUAL,
         "conf": run.conf,
         "note": run.note,
         "partition": run.partition,
         "cause": run.cause,
-        "reason": reason,
+        "reason": _hold(state, live) if live else run.reason,
     }

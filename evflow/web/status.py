@@ -1,56 +1,84 @@
 """Health, version and import errors."""
 
+from operator import attrgetter
+from typing import TypedDict
+
 from aiohttp import web
 
 from evflow import __version__
-from evflow.core.plain import Json
+from evflow.core.instants import iso
 from evflow.core.records import ImportFailure
 from evflow.server.clock import now
-from evflow.server.server import Backend
-from evflow.web.http import BACKEND, PREFIX, Problem, page, reply, time
-from evflow.web.reading import PAGING, Query, read_integer
+from evflow.web.http import Problem, Time, reply
+from evflow.web.paging import Page, page_of, paging
+from evflow.web.reading import read_integer
+from evflow.web.routing import Call, Routes
 
-routes = web.RouteTableDef()
+routes = Routes()
+
+_ORDERS = {"import_error_id": attrgetter("id"), "timestamp": attrgetter("timestamp"), "filename": attrgetter("file")}
 
 
-@routes.get("/health")
-@routes.get(f"{PREFIX}/health")
-async def health(request: web.Request) -> web.Response:
-    """Airflow's four components are all this one process."""
-    is_healthy = request.app[BACKEND].engine.fault is None
+class HealthView(TypedDict):
+    metadatabase: dict[str, str]
+    scheduler: dict[str, str]
+    triggerer: dict[str, str]
+    dag_processor: dict[str, str]
+
+
+class VersionView(TypedDict):
+    version: str
+    git_version: str | None
+
+
+class ImportErrorView(TypedDict):
+    import_error_id: int
+    timestamp: Time
+    filename: str
+    stack_trace: str
+
+
+@routes("GET", "/health", is_public=True)
+async def get_health(call: Call) -> HealthView | web.Response:
+    """Get the health of Airflow's four components, which are all this one process. It is a 503 while commits fail."""
+    is_healthy = call.backend.engine.fault is None
     status = {"status": "healthy" if is_healthy else "unhealthy"}
-    parts = {
-        name: status | {f"latest_{name}_heartbeat": time(now())} for name in ("scheduler", "triggerer", "dag_processor")
-    }
-    return reply({"metadatabase": status, **parts}, status=200 if is_healthy else 503)
+    view = HealthView(
+        metadatabase=status,
+        scheduler=status | {"latest_scheduler_heartbeat": iso(now())},
+        triggerer=status | {"latest_triggerer_heartbeat": iso(now())},
+        dag_processor=status | {"latest_dag_processor_heartbeat": iso(now())},
+    )
+    return view if is_healthy else reply(view, status=503)
 
 
-@routes.get(f"{PREFIX}/version")
-async def version(request: web.Request) -> web.Response:
-    return reply({"version": __version__, "git_version": None})
+@routes("GET", "/version")
+async def get_version(call: Call) -> VersionView:
+    """Get evflow's version."""
+    return {"version": __version__, "git_version": None}
 
 
-@routes.get(f"{PREFIX}/importErrors")
-async def list_import_errors(request: web.Request) -> web.Response:
-    backend = request.app[BACKEND]
-    errors = [_view(backend, failure) for failure in backend.engine.state.import_failures.values()]
-    shown = Query(request, *PAGING).page_of(errors, ["import_error_id", "timestamp", "filename"])
-    return page("import_errors", shown, len(errors))
+@routes("GET", "/importErrors", query=paging(_ORDERS), lists="import_errors")
+async def list_import_errors(call: Call) -> Page[ImportErrorView]:
+    """List the files that fail to import."""
+    failures, total = page_of(call.query, call.state.import_failures.values(), _ORDERS)
+    return [_view(call, failure) for failure in failures], total
 
 
-@routes.get(f"{PREFIX}/importErrors/{{id}}")
-async def get_import_error(request: web.Request) -> web.Response:
-    backend, wanted = request.app[BACKEND], read_integer("The import error's id", request.match_info["id"])
-    for failure in backend.engine.state.import_failures.values():
+@routes("GET", "/importErrors/{import_error_id}")
+async def get_import_error(call: Call) -> ImportErrorView:
+    """Get an import error."""
+    wanted = read_integer("The import error's id", call.path["import_error_id"])
+    for failure in call.state.import_failures.values():
         if failure.id == wanted:
-            return reply(_view(backend, failure))
-    raise Problem(404, f"There is no import error {wanted}. It may have been fixed.")
+            return _view(call, failure)
+    raise Problem(404, f"There is no import error {wanted}. It may have been fixed.", "Import error not found")
 
 
-def _view(backend: Backend, failure: ImportFailure) -> Json:
+def _view(call: Call, failure: ImportFailure) -> ImportErrorView:
     return {
         "import_error_id": failure.id,
-        "timestamp": time(failure.timestamp),
-        "filename": str(backend.settings.dags / failure.file),
+        "timestamp": iso(failure.timestamp),
+        "filename": str(call.backend.settings.dags / failure.file),
         "stack_trace": failure.message,
     }

@@ -1,0 +1,157 @@
+"""Events on datasets."""
+
+from typing import TypedDict
+
+from evflow.core import holds
+from evflow.core.bus import Posted
+from evflow.core.history import EventDetail
+from evflow.core.inputs import PostEvent
+from evflow.core.instants import iso
+from evflow.core.plain import Json
+from evflow.core.records import NOT_MAPPED, Delivery
+from evflow.core.refusals import UnknownDataset
+from evflow.core.state import State
+from evflow.core.states import DeliveryState, EventSource, RunState
+from evflow.store import queries
+from evflow.store.queries import Listing
+from evflow.web.datasets import read_uri
+from evflow.web.http import Time, time
+from evflow.web.paging import Page, listing_for, paging
+from evflow.web.reading import LABEL, OBJECT, TEXT, Field, integer, required
+from evflow.web.routing import Call, Routes
+from evflow.web.runs import RUN, requested_run
+
+routes = Routes()
+
+_URI = Field({"type": "string"}, read_uri)
+_SOURCE_FILTERS = dict.fromkeys(["source_dag_id", "source_task_id", "source_run_id"], TEXT)
+_FILTERS = {**_SOURCE_FILTERS, "source_map_index": integer(NOT_MAPPED), "dataset_id": integer()}
+# Events are ordered by their sequence number, which unlike the clock never goes back.
+_ORDERS = {"timestamp": "id", "id": "id"} | {name: name for name in _FILTERS}
+
+
+class DeliveryView(TypedDict):
+    dag_id: str
+    state: DeliveryState
+    reason: str | None
+    dag_run_id: str | None
+
+
+class CreatedRunView(TypedDict):
+    dag_id: str
+    dag_run_id: str
+    state: RunState
+    logical_date: Time
+    start_date: Time | None
+    end_date: Time | None
+    data_interval_start: Time
+    data_interval_end: Time
+
+
+class EventView(TypedDict):
+    id: int
+    dataset_id: int
+    dataset_uri: str
+    timestamp: Time
+    extra: dict[str, Json]
+    partition: str | None
+    fingerprint: str | None
+    source: EventSource
+    source_dag_id: str | None
+    source_run_id: str | None
+    source_task_id: str | None
+    source_map_index: int
+    deliveries: list[DeliveryView]
+    created_dagruns: list[CreatedRunView]
+
+
+class PostedEventView(EventView):
+    duplicate: bool
+
+
+@routes(
+    "POST",
+    "/datasets/events",
+    headers={"Idempotency-Key": LABEL},
+    body={"dataset_uri": required(_URI), "extra": OBJECT, "partition": LABEL, "fingerprint": LABEL},
+)
+async def post_event(call: Call) -> PostedEventView:
+    """Announce that a dataset has changed. An Idempotency-Key makes it safe to repeat."""
+    body, key = call.body, call.request.headers.get("Idempotency-Key")
+    posted: Posted = await call.backend.engine.submit(
+        PostEvent(
+            uri=body["dataset_uri"],
+            extra=body.get("extra") or {},
+            partition=body.get("partition"),
+            fingerprint=body.get("fingerprint"),
+            idempotency_key=None if key is None else LABEL.read("Idempotency-Key", key),
+        )
+    )
+    return {**_view(call.state, posted.detail), "duplicate": posted.duplicate}
+
+
+@routes("GET", "/datasets/events", query={**paging(_ORDERS), **_FILTERS, "dataset_uri": _URI}, lists="dataset_events")
+async def list_events(call: Call) -> Page[EventView]:
+    """List events, with what became of them."""
+    listing = listing_for(call.query, _ORDERS, "id")
+    for name in _FILTERS:
+        listing.where(f"{name} = ?", call.query.get(name))
+    if uri := call.query.get("dataset_uri"):
+        if not (dataset := call.state.datasets.get(uri)):
+            raise UnknownDataset(uri)
+        listing.where("dataset_id = ?", dataset.record.id)
+    return await _page(call, listing)
+
+
+@routes("GET", f"{RUN}/upstreamDatasetEvents", lists="dataset_events")
+async def list_run_events(call: Call) -> Page[EventView]:
+    """List the events that started a run."""
+    listing = Listing("id")
+    listing.where("id IN (SELECT event_id FROM run_events WHERE run = ?)", (await requested_run(call)).id)
+    return await _page(call, listing)
+
+
+async def _page(call: Call, listing: Listing) -> Page[EventView]:
+    details, total = await call.backend.store.read(queries.list_events, listing)
+    return [_view(call.state, detail) for detail in details], total
+
+
+def _view(state: State, detail: EventDetail) -> EventView:
+    event = detail.event
+    consumed_by = {(delivery.dag_id, delivery.run_id) for delivery in detail.deliveries}
+    return {
+        "id": event.id,
+        "dataset_id": event.dataset_id,
+        "dataset_uri": event.dataset_uri,
+        "timestamp": iso(event.timestamp),
+        "extra": event.extra,
+        "partition": event.partition,
+        "fingerprint": event.fingerprint,
+        "source": event.source,
+        "source_dag_id": event.source_dag_id,
+        "source_run_id": event.source_run_id,
+        "source_task_id": event.source_task_id,
+        "source_map_index": event.source_map_index,
+        "deliveries": [_delivery_view(state, delivery) for delivery in detail.deliveries],
+        "created_dagruns": [
+            {
+                "dag_id": run.dag_id,
+                "dag_run_id": run.run_id,
+                "state": run.state,
+                "logical_date": iso(run.logical_date),
+                "start_date": time(run.started_at),
+                "end_date": time(run.ended_at),
+                "data_interval_start": iso(run.interval.start),
+                "data_interval_end": iso(run.interval.end),
+            }
+            for run in detail.runs
+            if (run.dag_id, run.run_id) in consumed_by
+        ],
+    }
+
+
+def _delivery_view(state: State, delivery: Delivery) -> DeliveryView:
+    reason = delivery.reason
+    if delivery.state is DeliveryState.PENDING:
+        reason = holds.delivery_hold(state, state.dags[delivery.dag_id]) or "a run is about to take it"
+    return {"dag_id": delivery.dag_id, "state": delivery.state, "reason": reason, "dag_run_id": delivery.run_id}

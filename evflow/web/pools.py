@@ -1,0 +1,97 @@
+"""Pools."""
+
+from collections import Counter
+from dataclasses import replace
+from operator import attrgetter
+from typing import TypedDict
+
+from evflow.core import limits
+from evflow.core.inputs import DeleteResource, PutResource
+from evflow.core.records import Pool
+from evflow.core.state import State
+from evflow.core.states import TaskState
+from evflow.web import resources
+from evflow.web.paging import Page, page_of, paging
+from evflow.web.reading import FLAG, LABEL, TEXT, integer, required
+from evflow.web.routing import Call, Routes
+
+routes = Routes()
+
+_POOL = "/pools/{pool_name}"
+_FIELDS = {"name": required(LABEL), "slots": required(integer(-1)), "description": TEXT, "include_deferred": FLAG}
+_ORDERS = {"name": attrgetter("key"), "id": attrgetter("key"), "slots": attrgetter("slots")}
+
+
+class PoolView(TypedDict):
+    name: str
+    slots: int
+    description: str | None
+    include_deferred: bool
+    occupied_slots: int
+    running_slots: int
+    queued_slots: int
+    scheduled_slots: int
+    deferred_slots: int
+    open_slots: int
+
+
+@routes("GET", "/pools", query=paging(_ORDERS), lists="pools")
+async def list_pools(call: Call) -> Page[PoolView]:
+    """List pools, with how many of their slots are in use and asked for."""
+    pools, total = page_of(call.query, call.state.pools.values(), _ORDERS)
+    return _views(call.state, *pools), total
+
+
+@routes("POST", "/pools", body=_FIELDS)
+async def add_pool(call: Call) -> PoolView:
+    """Make a pool. -1 slots means no limit."""
+    body = call.body
+    pool = Pool(body["name"], body["slots"], body.get("description"), bool(body.get("include_deferred")))
+    await call.backend.engine.submit(PutResource(pool, exists=False))
+    return _views(call.state, pool)[0]
+
+
+@routes("GET", _POOL)
+async def get_pool(call: Call) -> PoolView:
+    """Get a pool."""
+    return _views(call.state, await resources.find(call, Pool, call.path["pool_name"]))[0]
+
+
+@routes("PATCH", _POOL, **resources.patching(_FIELDS))
+async def change_pool(call: Call) -> PoolView:
+    """Change a pool, other than its name."""
+    stored = await resources.find(call, Pool, call.path["pool_name"])
+    pool = replace(stored, **resources.changes(call, _FIELDS, "name", stored.key))
+    pool.include_deferred = bool(pool.include_deferred)
+    await call.backend.engine.submit(PutResource(pool, exists=True))
+    return _views(call.state, pool)[0]
+
+
+@routes("DELETE", _POOL)
+async def delete_pool(call: Call) -> None:
+    """Delete a pool. Its tasks wait until there is one of that name again."""
+    await call.backend.engine.submit(DeleteResource(Pool, call.path["pool_name"]))
+
+
+def _views(state: State, *pools: Pool) -> list[PoolView]:
+    scheduled: Counter[str] = Counter()
+    for run in state.runs.values():
+        for task in run.instances():
+            if task.record.state is TaskState.SCHEDULED:
+                scheduled[task.spec.pool] += task.spec.pool_slots
+    return [_view(pool, state.in_use[limits.of_pool(pool.key)], scheduled[pool.key]) for pool in pools]
+
+
+def _view(pool: Pool, running: int, scheduled: int) -> PoolView:
+    return {
+        "name": pool.key,
+        "slots": pool.slots,
+        "description": pool.description,
+        "include_deferred": pool.include_deferred,
+        "occupied_slots": running,
+        "running_slots": running,
+        "queued_slots": 0,  # a task that gets a slot runs at once
+        "scheduled_slots": scheduled,
+        "deferred_slots": 0,
+        "open_slots": -1 if pool.slots < 0 else max(pool.slots - running, 0),
+    }

@@ -1,0 +1,38 @@
+"""What the routes of variables, pools and connections share."""
+
+from dataclasses import replace
+from typing import TypeVar
+
+from evflow.core.records import Connection, Pool, Variable
+from evflow.core.refusals import UnknownResource
+from evflow.store import queries
+from evflow.web.http import Problem
+from evflow.web.reading import Field, Fields, Values, choice, many
+from evflow.web.routing import Call
+
+Stored = TypeVar("Stored", Connection, Pool, Variable)
+
+
+async def find(call: Call, kind: type[Stored], key: str) -> Stored:
+    if (resource := await call.backend.store.read(queries.find_resource, kind, key)) is None:
+        title = "Not Found" if kind is Pool else f"{kind.__name__} not found"
+        raise Problem(404, str(UnknownResource(kind, key)), title)
+    return resource
+
+
+def patching(fields: Fields) -> dict[str, dict[str, Field]]:
+    """The query and the body of a PATCH, which may send any of the fields."""
+    body = {name: replace(field, is_required=False) for name, field in fields.items()}
+    return {"query": {"update_mask": many(choice(fields))}, "body": body}
+
+
+def changes(call: Call, fields: Fields, key_name: str, key: str) -> Values:
+    """The members of a PATCH's body that its update_mask lets through."""
+    names = call.query.get("update_mask") or call.body
+    if key_name in names and call.body.get(key_name) not in (None, key):
+        raise Problem(400, f"{key_name} cannot be changed. Make a new one, and delete {key!r}.")
+    changed = {name: call.body.get(name) for name in names if name != key_name}
+    for name, value in changed.items():
+        if name not in call.body or (value is None and fields[name].is_required):
+            raise Problem(400, f"The body needs a value for {name!r}.")
+    return changed

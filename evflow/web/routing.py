@@ -1,0 +1,87 @@
+"""Declaring a route. Its requests are read, and the OpenAPI document is written, from the same declaration.
+
+A handler's docstring is its summary in that document, and its return type is the reply's shape: a TypedDict, a `Page`
+of them for a route that `lists`, or None for a 204.
+"""
+
+import re
+from collections.abc import Awaitable, Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from aiohttp import web
+
+from evflow.core.plain import Json
+from evflow.core.state import State
+from evflow.server.server import Backend
+from evflow.web.http import BACKEND, PREFIX, reply
+from evflow.web.reading import Field, Fields, Values, choice, many, read_body, read_query
+
+PATH_PARAMETER = re.compile(r"\{(\w+)\}")
+INTEGER_PARAMETERS = ("map_index", "task_try_number", "import_error_id")
+# Any other parameter is one segment of the path.
+_PATTERNS = {"map_index": "-?[0-9]+", "uri": ".+", "xcom_key": ".+", "variable_key": ".+"}
+
+
+@dataclass(frozen=True)
+class Call:
+    request: web.Request
+    backend: Backend
+    path: dict[str, str]
+    query: Values
+    body: Values
+
+    @property
+    def state(self) -> State:
+        return self.backend.engine.state
+
+
+Handler = TypeVar("Handler", bound=Callable[[Call], Awaitable[Any]])
+
+
+@dataclass(frozen=True)
+class Route:
+    method: str
+    path: str
+    handler: Callable[[Call], Awaitable[Any]]
+    query: Fields = field(default_factory=dict)
+    body: Fields | None = None
+    headers: Fields = field(default_factory=dict)  # which the handler reads itself
+    lists: str | None = None  # the member of the reply that holds the items
+    is_public: bool = False
+
+    def definitions(self) -> Iterator[web.RouteDef]:
+        pattern = PATH_PARAMETER.sub(lambda found: f"{{{found[1]}:{_PATTERNS.get(found[1], '[^/]+')}}}", self.path)
+        for ending in ("", "/"):
+            yield web.route(self.method, PREFIX + pattern + ending, self.handle)
+
+    async def handle(self, request: web.Request) -> web.StreamResponse:
+        query = read_query(request, self.query)
+        body = {} if self.body is None else await read_body(request, self.body)
+        result = await self.handler(Call(request, request.app[BACKEND], request.match_info, query, body))
+        if result is None:
+            return web.Response(status=204)
+        if isinstance(result, web.StreamResponse):
+            return result
+        if self.lists is None:
+            return reply(_narrowed(result, query))
+        items, total = result
+        return reply({self.lists: [_narrowed(item, query) for item in items], "total_entries": total})
+
+
+class Routes(list[Route]):
+    def __call__(self, method: str, *paths: str, **options: Any) -> Callable[[Handler], Handler]:
+        def declare(handler: Handler) -> Handler:
+            self.extend(Route(method, path, handler, **options) for path in paths)
+            return handler
+
+        return declare
+
+
+def narrowing(view: type) -> dict[str, Field]:
+    """The parameter that asks for only some of a view's members."""
+    return {"fields": many(choice(view.__annotations__))}
+
+
+def _narrowed(view: dict[str, Json], query: Values) -> dict[str, Json]:
+    return {name: view[name] for name in query["fields"]} if query.get("fields") else view

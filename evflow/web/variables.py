@@ -1,0 +1,69 @@
+"""Variables."""
+
+from dataclasses import replace
+from typing import TypedDict
+
+from evflow.core.inputs import DeleteResource, PutResource
+from evflow.core.records import Variable
+from evflow.store import queries
+from evflow.web import resources
+from evflow.web.paging import Page, listing_for, paging
+from evflow.web.reading import LABEL, TEXT, required
+from evflow.web.routing import Call, Routes
+
+routes = Routes()
+
+_VARIABLE = "/variables/{variable_key}"
+_FIELDS = {"key": required(LABEL), "value": required(TEXT), "description": TEXT}
+_ORDERS = {"key": "key", "id": "key", "value": "value"}
+
+
+class VariableView(TypedDict):
+    key: str
+    value: str
+    description: str | None
+
+
+@routes("GET", "/variables", query=paging(_ORDERS), lists="variables")
+async def list_variables(call: Call) -> Page[VariableView]:
+    """List the stored variables."""
+    listing = listing_for(call.query, _ORDERS, "key")
+    variables, total = await call.backend.store.read(queries.list_records, Variable, listing)
+    return [_view(variable) for variable in variables], total
+
+
+@routes("POST", "/variables", body=_FIELDS)
+async def set_variable(call: Call) -> VariableView:
+    """Make a variable, or replace it."""
+    variable = Variable(**call.body)
+    await call.backend.engine.submit(PutResource(variable))
+    return _view(variable)
+
+
+@routes("GET", _VARIABLE)
+async def get_variable(call: Call) -> VariableView:
+    """Get a variable."""
+    return _view(await _requested(call))
+
+
+@routes("PATCH", _VARIABLE, **resources.patching(_FIELDS))
+async def change_variable(call: Call) -> VariableView:
+    """Change a variable."""
+    stored = await _requested(call)
+    variable = replace(stored, **resources.changes(call, _FIELDS, "key", stored.key))
+    await call.backend.engine.submit(PutResource(variable, exists=True))
+    return _view(variable)
+
+
+@routes("DELETE", _VARIABLE)
+async def delete_variable(call: Call) -> None:
+    """Delete a variable."""
+    await call.backend.engine.submit(DeleteResource(Variable, (await _requested(call)).key))
+
+
+async def _requested(call: Call) -> Variable:
+    return await resources.find(call, Variable, call.path["variable_key"])
+
+
+def _view(variable: Variable) -> VariableView:
+    return {"key": variable.key, "value": variable.value, "description": variable.description}
