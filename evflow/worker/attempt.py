@@ -137,9 +137,6 @@ def _stoppable(launch: Launch) -> Iterator[None]:
     began, pid = time.monotonic(), os.getpid()
 
     def stop(number: int, _: object) -> None:
-        if os.getpid() != pid:  # a multiprocessing child, which expects to just end
-            signal.signal(number, signal.SIG_DFL)
-            signal.raise_signal(number)
         for member in members(pid):  # the server has signalled only this process's own group
             with suppress(OSError):
                 if os.getpgid(member) != pid:
@@ -149,6 +146,8 @@ def _stoppable(launch: Launch) -> Iterator[None]:
         raise TaskKilled("the task was told to stop (SIGTERM)")
 
     signal.signal(signal.SIGTERM, stop)
+    # A multiprocessing child expects to just end. A handler in Python might never run, if it is about to block.
+    os.register_at_fork(after_in_child=lambda: signal.signal(signal.SIGTERM, signal.SIG_DFL))
     try:
         yield
     finally:

@@ -206,7 +206,7 @@ def test_files_that_rewrite_what_they_or_each_other_read_are_loaded_and_left_alo
 
 def test_a_spec_that_cannot_be_scheduled_is_an_import_error_and_harms_nothing_else(project):
     project.serve(GOOD)
-    project.dag_file('DAG("a", schedule="@daily", start_date=datetime.min, timezone="Asia/Tokyo")', "early.py")
+    project.dag_file('DAG("a", schedule=Files("{a,b}" * 20))', "choices.py")
     project.dag_file('DAG("b", schedule=timedelta(days=4_000_000))', "late.py")
     project.dag_file('DAG("c", schedule=Files("{/a,/b}/*"))', "braces.py")
     until(lambda: len(project.import_errors()) == 3)

@@ -268,13 +268,18 @@ def test_a_background_child_that_keeps_the_output_open_does_not_hold_up_its_task
 CRASHING = (
     FAMILY
     + """
+    def helper_pid():
+        line = [os.getpid()]
+        while "evflow.worker" in Path(f"/proc/{line[-1]}/cmdline").read_text():
+            line.append(int(subprocess.getoutput(f"ps -o ppid= -p {line[-1]}")))
+        return line[-2]
     done = Dataset("test://done")
     with DAG("slow"):
         @task(outlets=[done])
         def work():
             earlier = [pid for line in open("pids") for pid in json.loads(line)] if Path("pids").exists() else []
             note("overlap", "".join(subprocess.getoutput(f"ps -o stat= -p {pid} | grep -v Z") for pid in earlier))
-            note("helper", os.getsid(0))
+            note("helper", helper_pid())
             family(stubborn=True)
         work()
     with DAG("consumer", schedule=done):
@@ -317,7 +322,7 @@ def test_a_restart_ends_tasks_that_outlived_both_the_server_and_its_helper(proje
 def test_a_restart_spares_a_stranger_that_has_a_dead_workers_process_id(project):
     with subprocess.Popen(["sleep", "600"], start_new_session=True) as stranger:
         boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
-        project.write(f".evflow/workers/{stranger.pid}", f"{boot} {stranger.pid} 1")
+        project.write(f".evflow/workers/old/{stranger.pid}", f"{boot} 1")
         project.start()
         was_spared = stranger.poll() is None
         stranger.kill()

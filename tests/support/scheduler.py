@@ -36,7 +36,7 @@ class Scheduler:
     def restart(self):
         """As after kill -9."""
         self.core = Core(read_snapshot(self.db), self.options, self.now)
-        self.running, self.killed, self.timers = {}, [], {}
+        self.running, self.callbacks, self.killed, self.timers = {}, {}, [], {}
         self.send(inputs.ServerStarted())
         self.send(inputs.DagsChanged(list(self.specs.values())))
 
@@ -62,6 +62,8 @@ class Scheduler:
                 self.db.execute(*statement_for(change))
         for effect in step.effects:
             match effect:
+                case Launch(callback_id=int()):
+                    self.callbacks[effect.callback_id] = effect
                 case Launch():
                     self.running[effect.attempt_id] = effect
                 case Kill():
@@ -81,13 +83,14 @@ class Scheduler:
             assert not dag.pending or holds.delivery_hold(state, dag)
             assert all(holds.queued_run_hold(state, run) for run in dag.queued)
         tasks = [task for run in state.runs.values() for task in run.instances()]
+        strays = [record for run in state.runs.values() for record in run.strays]
         assert all(holds.task_hold(state, task) for task in tasks if task.record.state in ("none", "scheduled"))
 
         stored = read_snapshot(self.db)
         assert stored.runs == [run.record for _, run in sorted(state.runs.items())]
         assert stored.attempts == [attempt.record for attempt in state.attempts.values()]
         assert sorted(map(repr, stored.dags)) == sorted(repr(dag.record) for dag in state.dags.values())
-        assert sorted(map(repr, stored.instances)) == sorted(repr(task.record) for task in tasks)
+        assert sorted(map(repr, stored.instances)) == sorted(map(repr, [*(task.record for task in tasks), *strays]))
         pending = [delivery for dag in state.dags.values() for delivery, *_ in dag.pending]
         assert stored.deliveries == sorted(pending, key=lambda delivery: delivery.id)
 
@@ -121,6 +124,11 @@ class Scheduler:
     def end(self, task_id=None, outcome=Outcome.SUCCESS, **fields):
         launch = self.running.pop(self.attempt(task_id).attempt_id)
         self.send(inputs.AttemptEnded(launch.attempt_id, outcome, **fields))
+        return launch
+
+    def end_callback(self):
+        launch = self.callbacks.pop(min(self.callbacks))
+        self.send(inputs.CallbackEnded(launch.callback_id, Outcome.SUCCESS))
         return launch
 
     def end_all(self):

@@ -26,7 +26,8 @@ def double(number):
 
 
 def test_every_public_name_can_be_imported():
-    assert [getattr(evflow, name).__name__ for name in evflow.__all__] == evflow.__all__
+    assert all(callable(getattr(evflow, name)) for name in evflow.__all__)
+    assert sorted(evflow._MODULES) == sorted(evflow.__all__)
 
 
 def test_shifts_take_lists_on_either_side():
@@ -128,10 +129,14 @@ def conflicting_datasets():
         (lambda: empty("a", outlets=[Files("*.csv")]), "Files cannot be an outlet"),
         (lambda: DAG("d", shedule="@daily"), "Did you mean 'schedule'"),
         (lambda: DAG("d", max_active_runs=0), "max_active_runs must be"),
-        (lambda: DAG("d", start_date="2026-01-01"), "start_date must be a datetime"),
+        (lambda: DAG("d", start_date="01/02/2026"), "start_date must be a datetime"),
         (lambda: DAG("d", start_date=datetime(2026, 2, 1), end_date=datetime(2026, 1, 1)), "is before start_date"),
         (lambda: DAG("d", timezone="europe/berlin"), "Did you mean 'Europe/Berlin'"),
         (lambda: describe(DAG("d", default_args={"retires": 1}), "", 1), "Did you mean 'retries'"),
+        (lambda: describe(DAG("d", default_args={"retrys": 1}), "", 1), "Did you mean 'retries'"),
+        (lambda: describe(DAG("d", default_args={"timeout": 1}), "", 1), "Did you mean 'execution_timeout'"),
+        (lambda: Dataset("a") and Dataset("b"), "Combine datasets with & and |"),
+        (lambda: double >> double, r"Call it first: double\(\)"),
         (lambda: Dataset("  "), "must not be blank"),
         (lambda: Dataset("s3://x", extra={"at": datetime(2026, 1, 1)}), "holds a datetime"),
         (lambda: On(Dataset("a") & Dataset("b"), batch=1), "batch= cannot go with &"),
@@ -152,9 +157,12 @@ def test_mistakes_are_errors_at_load(mistake, message):
         describe(graph, "dags.py", 1)
 
 
-def test_a_task_needs_a_dag():
+def test_a_task_without_a_dag_joins_that_of_a_task_it_is_wired_to():
+    stray, graph = empty("a"), DAG("graph")
     with pytest.raises(DagError, match="belongs to no DAG"):
-        empty("a")
+        stray >> empty("b")
+    stray >> empty("c", dag=graph)
+    assert edges(graph) == {"a": ["c"]}
 
 
 @pytest.mark.parametrize(

@@ -7,8 +7,18 @@ from zoneinfo import ZoneInfo
 
 import pendulum
 import pytest
+from dateutil.relativedelta import relativedelta
 
-from evflow import DAG, BashOperator
+from evflow import (
+    DAG,
+    BashOperator,
+    CronDataIntervalTimetable,
+    CronTriggerTimetable,
+    Dataset,
+    DatasetOrTimeSchedule,
+    DeltaTriggerTimetable,
+    EventsTimetable,
+)
 from evflow.core.inputs import DagsChanged
 from evflow.core.instants import SECOND, iso
 from evflow.exceptions import DagError
@@ -231,3 +241,35 @@ def test_changing_the_schedule_moves_the_next_tick(scheduler):
     scheduler.define(job("* * * * *"))
     scheduler.advance(30)
     assert dates(scheduler) == ["2026-03-01T12:00"]
+
+
+def spans(schedule, count=2, **options):
+    dag = job(schedule, start_date=datetime(2026, 1, 31), **options)
+    return [f"{iso(start)[5:16]} {iso(end)[5:16]}" for start, end in first_intervals(dag, count)]
+
+
+def test_the_built_in_timetables():
+    hour, days = timedelta(hours=1), [datetime(2026, 3, 5), datetime(2026, 1, 1), datetime(2026, 2, 2)]
+    tokyo = CronTriggerTimetable("0 18 * * *", timezone="Asia/Tokyo", interval=hour)
+    assert spans(tokyo) == ["01-31T08:00 01-31T09:00", "02-01T08:00 02-01T09:00"]
+    assert spans(DeltaTriggerTimetable(hour)) == ["01-31T00:00 01-31T00:00", "01-31T01:00 01-31T01:00"]
+    assert spans(CronDataIntervalTimetable("@monthly", "UTC"), 1) == ["02-01T00:00 03-01T00:00"]
+    assert spans(relativedelta(months=1), 1) == spans(pendulum.duration(months=1), 1) == ["01-31T00:00 02-28T00:00"]
+    assert spans(EventsTimetable(days), 5) == ["02-02T00:00 02-02T00:00", "03-05T00:00 03-05T00:00"]
+
+
+def test_a_dag_can_run_on_both_ticks_and_events(scheduler):
+    rates = Dataset("test://rates")
+    scheduler.define(job(DatasetOrTimeSchedule(timetable=CronTriggerTimetable("@hourly"), datasets=[rates])))
+    scheduler.post(rates)
+    scheduler.advance(3600)
+    assert [run.run_type for run in scheduler.runs("job")] == ["dataset_triggered", "scheduled"]
+
+
+def test_a_continuous_dag_starts_a_run_when_the_last_ends(scheduler):
+    scheduler.define(job("@continuous", max_active_runs=1))
+    scheduler.advance(1)
+    scheduler.advance(60)
+    scheduler.end()
+    first, second = scheduler.runs("job")
+    assert second.interval == (first.interval.end, scheduler.now)
