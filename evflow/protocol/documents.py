@@ -32,3 +32,13 @@ def check_json(what: str, value: object, depth: int = 0) -> None:
         raise ValueError(f"{what} holds {value}, which is not a JSON number")
     elif not (value is None or isinstance(value, str | int | float)):
         raise ValueError(f"{what} holds a {type(value).__name__}, which JSON has no form for; convert it to a string")
+
+
+def without_repeats(members: list[tuple[str, plain.Json]]) -> dict[str, plain.Json]:
+    """An object_pairs_hook, since json.loads would keep the last in silence."""
+    unique: dict[str, plain.Json] = {}
+    for key, value in members:
+        if key in unique:
+            raise ValueError(f"the key {key[:100]!r} appears twice")
+        unique[key] = value
+    return unique

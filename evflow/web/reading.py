@@ -16,7 +16,7 @@ from aiohttp import web
 from evflow.core.instants import Instant, to_instant
 from evflow.core.names import clean_label, did_you_mean
 from evflow.core.plain import Json
-from evflow.protocol.documents import MAX_DEPTH, MAX_DOCUMENT_BYTES, check_json
+from evflow.protocol.documents import MAX_DEPTH, MAX_DOCUMENT_BYTES, check_json, without_repeats
 from evflow.web.http import Problem
 
 _LARGEST_INTEGER = 2**63 - 1
@@ -49,15 +49,6 @@ def refuse_unknown(what: str, given: Collection[str], known: Collection[str]) ->
 
 def _json_name(kind: type) -> str:
     return _JSON_NAMES.get(kind, "a number")
-
-
-def _without_repeats(members: list[tuple[str, Json]]) -> dict[str, Json]:
-    unique: dict[str, Json] = {}
-    for key, value in members:
-        if key in unique:
-            raise ValueError(f"the key {key[:100]!r} appears twice")
-        unique[key] = value
-    return unique
 
 
 def read_instant(name: str, text: str) -> Instant:
@@ -159,7 +150,7 @@ async def read_body(request: web.Request, fields: Fields) -> Values:
         raise too_large
     try:
         data = await request.read()
-        members = json.loads(data, object_pairs_hook=_without_repeats) if data.strip() else {}
+        members = json.loads(data, object_pairs_hook=without_repeats) if data.strip() else {}
         check_json("it", members)
     except web.HTTPRequestEntityTooLarge:
         raise too_large from None
