@@ -23,7 +23,7 @@ def code_hold(state: State, dag: LiveDag) -> str | None:
     if dag.spec.file in state.import_failures:
         return f"{dag.spec.file} fails to import"
     if not dag.loaded:
-        return f"{dag.spec.file} is waiting to be loaded"
+        return f"{dag.spec.file} is waiting to be loaded" if state.options.is_serving else "no server is running"
     return "the server is stopping" if state.stopping else None
 
 

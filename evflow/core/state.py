@@ -39,6 +39,7 @@ class Options:
     timetable_for: TimetableFactory
     parallelism: int = 32
     start_paused: bool = False
+    is_serving: bool = True  # False for a command that works on a home by itself
 
 
 class Pending(NamedTuple):

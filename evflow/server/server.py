@@ -115,9 +115,10 @@ class Server:
         await FileTrigger(order, tree, seen, self._engine.insist, self._file_threads).run(self._watcher)
 
 
-async def _restore(settings: Settings, store: Store) -> Core:
+async def _restore(settings: Settings, store: Store, *, is_serving: bool = True) -> Core:
     parallelism = 1 if settings.executor == "sequential" else settings.parallelism
-    return Core(await store.writer.snapshot(), Options(timetable_for, parallelism, settings.paused), now())
+    options = Options(timetable_for, parallelism, settings.paused, is_serving)
+    return Core(await store.writer.snapshot(), options, now())
 
 
 @asynccontextmanager
@@ -135,6 +136,6 @@ async def stopped_server(settings: Settings) -> AsyncIterator[Backend]:
     """For commands to work on a home that has no server. No DAG counts as loaded, so nothing can start."""
     home = Home(settings.home)
     async with open_store(home.database) as store, owned_tasks() as tasks:
-        engine = Engine(store.writer, await _restore(settings, store))
+        engine = Engine(store.writer, await _restore(settings, store, is_serving=False))
         tasks.start(engine.run(), "engine")
         yield Backend(settings, home, engine, store, Timetables(None))
