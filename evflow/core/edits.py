@@ -6,13 +6,13 @@ way to arrive at a live run, and it is the one that every restart takes.
 
 from evflow.core import attempts, callbacks, instances, runs
 from evflow.core.history import RunContents, WholeRun
-from evflow.core.inputs import ClearTasks, DeleteRun, MarkRun, MarkTasks, RunDeadlinePassed, SetNote
+from evflow.core.inputs import BackfillAgain, ClearTasks, DeleteRun, MarkRun, MarkTasks, RunDeadlinePassed, SetNote
 from evflow.core.instants import SECOND
 from evflow.core.records import NOT_MAPPED, Attempt, Deletion, Run, RunEvent, TaskInstance, XCom
 from evflow.core.refusals import Conflict, NotFound, UnknownRun
 from evflow.core.specs import Graph
 from evflow.core.state import LiveRun, State
-from evflow.core.states import FAILED_TASK_STATES, FINISHED_TASK_STATES, RunState, TaskState
+from evflow.core.states import FAILED_TASK_STATES, FINISHED_TASK_STATES, RunState, RunType, TaskState
 
 
 def clear_tasks(state: State, request: ClearTasks) -> Run:
@@ -30,6 +30,13 @@ def clear_tasks(state: State, request: ClearTasks) -> Run:
     if request.reopens_run:
         _reopen(contents.run)
     return _close(state, contents)
+
+
+def backfill_again(state: State, request: BackfillAgain) -> Run:
+    run = clear_tasks(state, ClearTasks(request.dag_id, request.run_id))
+    run.run_type, run.conf = RunType.BACKFILL, request.conf or run.conf
+    run.triggers_consumers = request.triggers_consumers
+    return run
 
 
 def mark_tasks(state: State, request: MarkTasks) -> Run:

@@ -74,6 +74,16 @@ class BackfillRun(Input):
     triggers_consumers: bool = True
 
 
+@dataclass(frozen=True)
+class BackfillAgain(Input):
+    """Clear a run and make it a backfill's, so that it passes a pause and treats consumers as the others do."""
+
+    dag_id: str
+    run_id: str
+    conf: dict[str, Json] = field(default_factory=dict)  # if empty, the run keeps its own
+    triggers_consumers: bool = True
+
+
 Instances = list[tuple[str, int]]  # task ids with map indexes
 
 

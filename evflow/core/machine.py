@@ -39,6 +39,7 @@ _HANDLERS: dict[type[inputs.Input], Callable[[State, Any], Any]] = {
     inputs.PostEvent: bus.post_event,
     inputs.TriggerRun: runs.trigger_run,
     inputs.BackfillRun: runs.backfill_run,
+    inputs.BackfillAgain: edits.backfill_again,
     inputs.ClearTasks: edits.clear_tasks,
     inputs.MarkTasks: edits.mark_tasks,
     inputs.MarkRun: edits.mark_run,
