@@ -3,13 +3,14 @@
 import json
 import math
 import os
+import re
 import tomllib
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from evflow.core.names import did_you_mean
+from evflow.core.names import clean_label, did_you_mean
 from evflow.exceptions import EvflowError
 
 SETTINGS_FILE = Path("evflow.toml")
@@ -27,6 +28,7 @@ class Settings:
     paused: bool = False
     no_auth: bool = False
     parse_timeout: float = 30
+    pools: Mapping[str, int] = field(default_factory=dict)  # slots by name; only evflow.toml has them
 
     @property
     def project(self) -> Path:
@@ -37,13 +39,15 @@ class Settings:
 def load_settings(flags: Mapping[str, Any]) -> Settings:
     """`flags` are by setting name; others, and those that are None, are ignored."""
     given = {"dags": ("--dags", "dags"), "home": ("--home", ".evflow")}
-    given |= {name: (f"{name} in {SETTINGS_FILE}", value) for name, value in _read_file().items()}
+    in_file = _read_file()
+    pools = _read_pools(in_file.pop("pools", {}))
+    given |= {name: (f"{name} in {SETTINGS_FILE}", value) for name, value in in_file.items()}
     for name in _READERS:
         if value := os.environ.get(f"EVFLOW_{name.upper()}", "").strip():
             given[name] = f"EVFLOW_{name.upper()}", value
         if flags.get(name) is not None:
             given[name] = f"--{name.replace('_', '-')}", flags[name]
-    return Settings(**{name: _read(name, origin, value) for name, (origin, value) in given.items()})
+    return Settings(**{name: _read(name, origin, value) for name, (origin, value) in given.items()}, pools=pools)
 
 
 def _read_file() -> dict[str, Any]:
@@ -55,10 +59,28 @@ def _read_file() -> dict[str, Any]:
     except (OSError, ValueError) as error:
         raise EvflowError(f"Cannot read {SETTINGS_FILE}: {error}.") from None
     settings = {key.lower().replace("-", "_"): value for key, value in table.items()}
-    for key in sorted(settings.keys() - _READERS.keys()):
-        hint = did_you_mean(key, _READERS) or f" The settings are: {', '.join(_READERS)}."
+    known = [*_READERS, "pools"]
+    for key in sorted(settings.keys() - known):
+        hint = did_you_mean(key, known) or f" The settings are: {', '.join(known)}."
         raise EvflowError(f"{SETTINGS_FILE} has the unknown setting {key!r}.{hint}")
     return settings
+
+
+def _read_pools(table: Any) -> dict[str, int]:
+    if not isinstance(table, dict):
+        raise EvflowError(f"pools in {SETTINGS_FILE} must be a table: a line [pools], and then lines like `db = 4`.")
+    for name, slots in table.items():
+        # TOML puts every later line into the table, where `port = 9000` would become a pool in silence.
+        if name.lower().replace("-", "_") in _READERS:
+            raise EvflowError(f"{name} in {SETTINGS_FILE} is a setting, so it must stand above [pools].")
+        if not re.fullmatch("-1|[0-9]{1,9}", str(slots).strip()):
+            raise EvflowError(
+                f"The pool {name!r} in {SETTINGS_FILE} must be a number of slots, or -1 for no limit, not {slots!r}."
+            )
+    try:
+        return {clean_label(f"A pool's name in {SETTINGS_FILE}", name): int(slots) for name, slots in table.items()}
+    except ValueError as error:
+        raise EvflowError(f"{error}.") from None
 
 
 def _read(name: str, origin: str, value: Any) -> Any:
