@@ -5,12 +5,12 @@ import logging
 from collections.abc import AsyncIterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from evflow.core.effects import Effect, FindTick, Kill, Notice, ResourceChanged, SetTimer, WatchFiles
-from evflow.core.inputs import ServerStarted, StopServer, TickFound
+from evflow.core.inputs import PutResource, ServerStarted, StopServer, TickFound
 from evflow.core.machine import Core
-from evflow.core.records import Launch
+from evflow.core.records import Launch, Pool
 from evflow.core.refusals import Invalid
 from evflow.core.state import Options
 from evflow.executors.local import GRACE_S, LocalExecutor
@@ -65,6 +65,9 @@ class Server:
     async def start(self) -> None:
         self._tasks.start(self._engine.run(), "engine")
         await self._engine.insist(ServerStarted())
+        for name, slots in self.backend.settings.pools.items():
+            pool = self._engine.state.pools.get(name) or Pool(name, slots)
+            await self._engine.insist(PutResource(replace(pool, slots=slots)))
         self._tasks.start(self._timers.run(), "timers")
         self._tasks.start(self._watcher.run(), "watcher")
         self._tasks.start(self.loader.run(), "loader")
