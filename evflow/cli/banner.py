@@ -6,7 +6,6 @@ from textwrap import indent
 
 from evflow import __version__
 from evflow.cli.output import table
-from evflow.core.specs import DagSpec
 from evflow.core.state import LiveDataset, State
 from evflow.server.server import Server
 from evflow.web.schedules import schedule_in_words
@@ -41,15 +40,17 @@ def banner(server: Server, address: str) -> str:
     globs = sorted({each.files.glob for spec in specs for each in spec.datasets.values() if each.files})
     if globs:
         parts.append(f"Watching for files: {', '.join(globs[:5])}{' and more' if len(globs) > 5 else ''}")
-    parts.append(_example(server, address, _outside_input(state, specs)))
+    parts.append(_example(server, address, _outside_input(state)))
     return "\n\n".join(parts) + "\n"
 
 
-def _outside_input(state: State, specs: list[DagSpec]) -> LiveDataset | None:
-    """A dataset that a DAG waits for and only a request can update. Announcing any other would be a false alarm."""
+def _outside_input(state: State) -> LiveDataset | None:
+    """A dataset that a loaded DAG waits for and only a request can update. Any other would be a false alarm."""
+    specs = [dag.spec for dag in state.dags.values() if dag.record.is_active]
     fed = {uri for spec in specs for task in spec.graph.tasks.values() for uri in task.outlets}
     fed |= {uri for spec in specs for uri, each in spec.datasets.items() if each.files}
-    return next((dataset for uri, dataset in state.datasets.items() if dataset.consumers and uri not in fed), None)
+    awaited = (each for each in state.datasets.values() if any(dag.loaded for dag in each.consumers.values()))
+    return next((dataset for dataset in awaited if dataset.is_known and dataset.record.uri not in fed), None)
 
 
 def _example(server: Server, address: str, dataset: LiveDataset | None) -> str:

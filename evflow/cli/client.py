@@ -2,9 +2,10 @@
 
 import http.client
 import json
+import sys
 from argparse import Namespace
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 from urllib.parse import quote, urlencode, urlsplit
 
@@ -15,8 +16,17 @@ from evflow.server.settings import load_settings
 _PAGE_SIZE = 1000
 
 
+class Unreachable(EvflowError):
+    pass
+
+
+class Missing(EvflowError):
+    """A 404."""
+
+
 class Client:
-    def __init__(self, address: str, token: str, *, has_server: bool) -> None:
+    def __init__(self, home: Home, address: str, token: str, *, has_server: bool) -> None:
+        self.home = home
         self._address = address
         self._token = token
         self.has_server = has_server
@@ -33,6 +43,8 @@ class Client:
             connection.request(method, f"{target}?{parameters}", None if body is None else json.dumps(body), encoded)
             response = connection.getresponse()
             data = response.read()
+        except (ConnectionError, http.client.IncompleteRead):
+            raise Unreachable(f"The server at {self._address} has stopped.") from None
         except (OSError, ValueError, http.client.HTTPException) as error:
             raise EvflowError(f"The request to the server at {self._address} failed: {error}.") from None
         finally:
@@ -41,8 +53,16 @@ class Client:
             raise EvflowError("The server refused the token. If EVFLOW_TOKEN is set here, it is not the server's.")
         if response.status >= http.client.BAD_REQUEST:
             is_problem = response.headers.get_content_type() == "application/problem+json"
-            raise EvflowError(json.loads(data)["detail"] if is_problem else f"The server said: {response.reason}.")
-        return json.loads(data)
+            kind = Missing if response.status == http.client.NOT_FOUND else EvflowError
+            raise kind(json.loads(data)["detail"] if is_problem else f"The server said: {response.reason}.")
+        return json.loads(data) if data else None
+
+    def put(self, collection: str, key_name: str, key: str, fields: dict[str, Any]) -> Any:
+        """Change the fields of a variable, a pool or a connection, or make it with them."""
+        with suppress(Missing):
+            if key.strip():
+                return self.call("PATCH", collection, key.strip(), body=fields)
+        return self.call("POST", collection, body={key_name: key, **fields})
 
     def collect(self, name: str, *path: str, most: int | None = None, method: str = "GET", **options: Any) -> list[Any]:
         """The items of a listing, over as many pages as it takes."""
@@ -57,12 +77,13 @@ class Client:
 
 
 @contextmanager
-def connect(arguments: Namespace, *, needs_server: bool = False) -> Iterator[Client]:
+def connect(arguments: Namespace, *, needs_server: bool = False, makes_home: bool = False) -> Iterator[Client]:
+    """`makes_home` is for what people set up before a server's first start."""
     settings = load_settings(vars(arguments))
     home = Home(settings.home)
     if address := home.server_address():
-        yield Client(address, home.token(), has_server=True)
-    elif needs_server or not home.database.exists():
+        yield Client(home, address, home.token(), has_server=True)
+    elif needs_server or not (makes_home or home.database.exists()):
         raise EvflowError(
             f"No server is running with the home {home.path}. "
             "Start one with `evflow serve`, or name the right home with --home."
@@ -70,5 +91,7 @@ def connect(arguments: Namespace, *, needs_server: bool = False) -> Iterator[Cli
     else:
         from evflow.cli.stand_in import stand_in
 
+        if not home.database.exists():
+            print(f"Making a new home, {home.path}. To use another, name it with --home.", file=sys.stderr)
         with stand_in(settings) as (address, token):
-            yield Client(address, token, has_server=False)
+            yield Client(home, address, token, has_server=False)

@@ -6,42 +6,75 @@ import time
 from argparse import Namespace
 from typing import Any
 
-from evflow.cli.client import Client, connect
-from evflow.cli.runs import find_run, instances_of
+from evflow.cli.client import Client, Missing, Unreachable, connect
+from evflow.cli.runs import find_run, instances_of, label, latest_run, path_of
 from evflow.core.names import did_you_mean
 from evflow.exceptions import EvflowError
 
 _POLL_S = 0.2
-_FAILED = ("failed", "upstream_failed")
-_FINISHED = (*_FAILED, "success", "skipped", "removed")
+_FAILED = {"failed", "upstream_failed"}
+_FINISHED = {*_FAILED, "success", "skipped", "removed"}
 
 
 def show_logs(arguments: Namespace) -> int:
+    if arguments.map_index is not None and not arguments.task_id:
+        raise EvflowError(f"--map-index needs a task, as in: evflow logs {arguments.dag_id} latest TASK --map-index 0")
     with connect(arguments) as client:
-        run = find_run(client, arguments.dag_id, arguments.run_id)
         printer = _Printer(client, arguments)
-        while True:
-            # The state is read before the logs, so that nothing written before the end is missed.
-            run = find_run(client, arguments.dag_id, run["dag_run_id"])
-            instances = _chosen(instances_of(client, run), arguments.task_id)
-            state = instances[0]["state"] if arguments.task_id else run["state"]
-            for instance in instances:
-                printer.print_new(instance)
-            if state in _FINISHED or not arguments.follow or not client.has_server:
-                break
-            time.sleep(_POLL_S)
-    if not printer.has_printed:
-        print("There is no output." if state in _FINISHED else "There is no output yet.", file=sys.stderr)
-    if arguments.follow and state not in _FINISHED:
+        try:
+            states = _print_logs(client, arguments, printer)
+        except Unreachable:
+            raise EvflowError("The server has stopped, so there is nothing more to follow.") from None
+    if arguments.follow and not states <= _FINISHED:
         raise EvflowError("No server is running, so there is nothing more to follow.")
-    return 1 if arguments.follow and state in _FAILED else 0
+    if (arguments.try_number or 0) > printer.last_try:
+        last = f"the last is try {printer.last_try}" if printer.last_try else "nothing has been tried"
+        raise EvflowError(f"There is no try {arguments.try_number}: {last}.")
+    if not printer.has_printed:
+        print("There is no output." if states <= _FINISHED else "There is no output yet.", file=sys.stderr)
+    return 1 if arguments.follow and states & _FAILED else 0
 
 
-def _chosen(instances: list[Any], task_id: str | None) -> list[Any]:
+def _print_logs(client: Client, arguments: Namespace, printer: "_Printer") -> set[str]:
+    """Returns the states that the run, or the task's instances, were last seen in."""
+    run = _wanted_run(client, arguments)
+    while True:
+        # The state is read before the logs, so that nothing written before the end is missed.
+        run = client.call("GET", *path_of(run))
+        instances = _chosen(instances_of(client, run), arguments.task_id, arguments.map_index)
+        states = {each["state"] for each in (instances if arguments.task_id else [run])}
+        for instance in instances:
+            printer.print_new(instance)
+        if states <= _FINISHED or not arguments.follow or not client.has_server:
+            return states
+        time.sleep(_POLL_S)
+
+
+def _wanted_run(client: Client, arguments: Namespace) -> Any:
+    dag_id, run_id = arguments.dag_id, arguments.run_id
+    if run_id == "latest" and arguments.follow and client.has_server and not latest_run(client, dag_id):
+        hold = client.call("GET", "dags", dag_id)["reason"]
+        print(f"Waiting for the first run of {dag_id}{f' ({hold})' if hold else ''}.", file=sys.stderr)
+        while not latest_run(client, dag_id):
+            time.sleep(_POLL_S)
+    try:
+        return find_run(client, dag_id, run_id)
+    except Missing as error:
+        if run_id in (task["task_id"] for task in client.call("GET", "dags", dag_id, "tasks")["tasks"]):
+            raise EvflowError(f"{error} For that task's log: evflow logs {dag_id} latest {run_id}") from None
+        raise
+
+
+def _chosen(instances: list[Any], task_id: str | None, map_index: int | None) -> list[Any]:
     chosen = [instance for instance in instances if task_id in (None, instance["task_id"])]
     if task_id and not chosen:
-        hint = did_you_mean(task_id, [instance["task_id"] for instance in instances])
+        hint = did_you_mean(task_id, {instance["task_id"] for instance in instances})
         raise EvflowError(f"The run has no task {task_id!r}.{hint}")
+    is_unexpanded = all(each["map_index"] < 0 and each["state"] is None for each in chosen)
+    if map_index is None or is_unexpanded:
+        return chosen
+    if not (chosen := [instance for instance in chosen if instance["map_index"] == map_index]):
+        raise EvflowError(f"The task {task_id!r} has no map index {map_index}.")
     return chosen
 
 
@@ -52,30 +85,33 @@ class _Printer:
         self._first_tries: dict[str, int] = {}
         self._tokens: dict[tuple[str, int], str | None] = {}  # None once the log has ended
         self._last_printed: tuple[str, int] | None = None
+        self.last_try = 0
 
     @property
     def has_printed(self) -> bool:
         return self._last_printed is not None
 
     def print_new(self, instance: dict[str, Any]) -> None:
-        task_id, tries, wanted = instance["task_id"], instance["try_number"], self._arguments.try_number
-        if wanted and self._arguments.task_id and not self._arguments.follow:
-            tries = wanted  # so that the server says if there is no such try
-        first = self._first_tries.setdefault(task_id, wanted or max(tries, 1))
+        name, tries, wanted = label(instance), instance["try_number"], self._arguments.try_number
+        self.last_try = max(self.last_try, tries)
+        first = self._first_tries.setdefault(name, wanted or max(tries, 1))
         for try_number in range(first, min(tries, wanted or tries) + 1):
-            path = "dags", instance["dag_id"], "dagRuns", instance["dag_run_id"], "taskInstances", task_id, "logs"
-            while (token := self._tokens.get((task_id, try_number), "0")) is not None:
-                piece = self._client.call("GET", *path, try_number, token=token)
-                self._tokens[task_id, try_number] = None if piece["ended"] else piece["continuation_token"]
+            path = *path_of(instance), "taskInstances", instance["task_id"], "logs", try_number
+            while (token := self._tokens.get((name, try_number), "0")) is not None:
+                piece = self._client.call("GET", *path, map_index=instance["map_index"], token=token)
+                self._tokens[name, try_number] = None if piece["ended"] else piece["continuation_token"]
                 if not piece["content"]:
                     break
-                self._print(task_id, try_number, piece["content"])
+                self._print(instance, try_number, piece["content"])
 
-    def _print(self, task_id: str, try_number: int, content: str) -> None:
-        if self._arguments.json:
-            print(json.dumps({"task_id": task_id, "try_number": try_number, "content": content}), flush=True)
+    def _print(self, instance: dict[str, Any], try_number: int, content: str) -> None:
+        arguments, name = self._arguments, label(instance)
+        if arguments.json:
+            which = {"task_id": instance["task_id"], "map_index": instance["map_index"], "try_number": try_number}
+            print(json.dumps(which | {"content": content}), flush=True)
         else:
-            if not self._arguments.task_id and self._last_printed != (task_id, try_number):
-                print(f"==> {task_id}, try {try_number} <==")
+            is_only_one = name == arguments.task_id or arguments.map_index is not None
+            if not is_only_one and self._last_printed != (name, try_number):
+                print(f"==> {name}, try {try_number} <==")
             print(content, end="", flush=True)
-        self._last_printed = task_id, try_number
+        self._last_printed = name, try_number

@@ -4,21 +4,35 @@ from argparse import Namespace
 from typing import Any
 
 from evflow.cli.client import Client, connect
-from evflow.cli.output import elapsed, local_time, print_json, table
+from evflow.cli.output import elapsed, local_time, print_json, printable, table
 from evflow.exceptions import EvflowError
 
 
 def find_run(client: Client, dag_id: str, run_id: str) -> Any:
     if run_id != "latest":
         return client.call("GET", "dags", dag_id, "dagRuns", run_id)
-    for run in client.collect("dag_runs", "dags", dag_id, "dagRuns", most=1, order_by="-id"):
+    if run := latest_run(client, dag_id):
         return run
     raise EvflowError(f"The DAG {dag_id!r} has no runs yet.")
 
 
+def latest_run(client: Client, dag_id: str) -> Any:
+    return next(iter(client.collect("dag_runs", "dags", dag_id, "dagRuns", most=1, order_by="-id")), None)
+
+
+def path_of(item: Any) -> tuple[str, ...]:
+    """Of the run, given a run or one of its task instances."""
+    return "dags", item["dag_id"], "dagRuns", item["dag_run_id"]
+
+
+def label(instance: Any) -> str:
+    index = instance["map_index"]
+    return f"{instance['task_id']}[{index}]" if index >= 0 else str(instance["task_id"])
+
+
 def instances_of(client: Client, run: Any) -> list[Any]:
     """In the order in which they started."""
-    instances = client.collect("task_instances", "dags", run["dag_id"], "dagRuns", run["dag_run_id"], "taskInstances")
+    instances = client.collect("task_instances", *path_of(run), "taskInstances")
     return sorted(instances, key=lambda each: (each["start_date"] is None, each["start_date"] or ""))
 
 
@@ -41,9 +55,14 @@ def _show_run(arguments: Namespace) -> None:
         instances = instances_of(client, run)
     if arguments.json:
         return print_json(run | {"task_instances": instances})
-    print(f"{run['dag_id']} {run['dag_run_id']}: {run['state']}, caused by {run['cause']}\n")
-    rows = [[each["task_id"], *_progress(each), each["try_number"], each["reason"]] for each in instances]
+    print(f"{run['dag_id']} {run['dag_run_id']}: {run['state']}, caused by {run['cause']}")
+    print(f"Why: {printable(run['reason'])}\n" if run["reason"] else "")
+    rows = [[_name(each), *_progress(each), each["try_number"], each["reason"]] for each in instances]
     print(table(["TASK", "STATE", "STARTED", "TOOK", "TRIES", "WHY"], rows))
+
+
+def _name(instance: Any) -> str:
+    return f"{label(instance)} {instance['rendered_map_index'] or ''}".rstrip()
 
 
 def _progress(item: dict[str, Any]) -> list[str]:

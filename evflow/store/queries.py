@@ -32,7 +32,7 @@ class Listing:
         if value is not None:
             self.conditions.append((condition, value))
 
-    def where_any(self, column: str, values: Collection[str] | None) -> None:
+    def where_any(self, column: str, values: Collection[int | str] | None) -> None:
         self.where(f"{column} {_ANY_OF}", _ids(values) if values else None)
 
     def where_task_has(self, member: str, default: str, values: Collection[str] | None) -> None:

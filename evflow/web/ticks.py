@@ -2,17 +2,35 @@
 
 from typing import TypedDict
 
-from evflow.core.instants import iso
+from evflow.core.inputs import BackfillAgain, BackfillRun
+from evflow.core.instants import Interval, iso
+from evflow.core.records import Run
+from evflow.core.state import LiveDag
+from evflow.core.states import RunState
 from evflow.core.timetable import Tick
+from evflow.server.clock import now
+from evflow.store import queries
+from evflow.store.queries import Listing
 from evflow.web.dags import DAG
-from evflow.web.http import Time
+from evflow.web.http import Problem, Time
 from evflow.web.paging import Page
-from evflow.web.reading import integer
+from evflow.web.reading import INSTANT, OBJECT, choice, flag, integer, required
 from evflow.web.routing import Call, Routes
+from evflow.web.runs import checked_conf
 
 routes = Routes()
 
 MAX_TICKS = 1000
+
+_RERUNS = {"none": (), "failed": (RunState.FAILED,), "all": (RunState.FAILED, RunState.SUCCESS)}
+_BACKFILL = {
+    "start_date": required(INSTANT),
+    "end_date": required(INSTANT),
+    "conf": OBJECT,
+    "rerun": choice(_RERUNS),
+    "trigger_consumers": flag(True),
+    "dry_run": flag(False),
+}
 
 
 class TickView(TypedDict):
@@ -22,12 +40,62 @@ class TickView(TypedDict):
     run_after: Time
 
 
+class BackfillTickView(TickView):
+    action: str  # create, rerun or keep
+    dag_run_id: str | None
+
+
 @routes("GET", f"{DAG}/ticks", query={"limit": integer(1, MAX_TICKS)}, lists="ticks")
 async def list_ticks(call: Call) -> Page[TickView]:
     """List the next ticks of a DAG's timetable, overdue ones included."""
     dag = call.state.active_dag(call.path["dag_id"])
     ticks = await call.backend.timetables.upcoming(dag, call.query.get("limit", 5))
     return [_view(tick) for tick in ticks], len(ticks)
+
+
+@routes("POST", f"{DAG}/backfill", body=_BACKFILL, lists="ticks")
+async def backfill(call: Call) -> Page[BackfillTickView]:
+    """Make a run for each tick that has passed between two logical dates, also if the DAG is paused."""
+    dag, body, submit = call.state.active_dag(call.path["dag_id"]), call.body, call.backend.engine.submit
+    options = checked_conf(dag.spec, body), body["trigger_consumers"]
+    ticks = await _past_ticks(call, dag, Interval(body["start_date"], body["end_date"]))
+    listing = Listing("id")
+    listing.where("dag_id = ?", dag.dag_id)
+    listing.where_any("logical_date", [tick.interval.start for tick in ticks])
+    existing = {run.logical_date: run for run in (await call.backend.store.read(queries.list_records, Run, listing))[0]}
+
+    views: list[BackfillTickView] = []
+    for tick in ticks:
+        run, action = existing.get(tick.interval.start), "keep"
+        if run is None:
+            action = "create"
+            if not body["dry_run"]:
+                run = await submit(BackfillRun(dag.dag_id, tick.interval, *options))
+        elif run.state in _RERUNS[body.get("rerun") or "none"]:
+            action = "rerun"
+            if not body["dry_run"]:
+                await submit(BackfillAgain(dag.dag_id, run.run_id, *options))
+        views.append({**_view(tick), "action": action, "dag_run_id": run.run_id if run else None})
+    return views, len(views)
+
+
+async def _past_ticks(call: Call, dag: LiveDag, dates: Interval) -> list[Tick]:
+    """A tick that is not due yet is left to the scheduler: run now, it would stand for data that is still to come."""
+    if dag.spec.timetable is None or dag.spec.timetable.kind in ("once", "continuous"):
+        raise Problem(
+            400,
+            f"The DAG {dag.dag_id!r} has no repeating time schedule to backfill. "
+            f"Run one date with: evflow dags trigger {dag.dag_id} --logical-date DATE",
+        )
+    if dates.start > dates.end:
+        raise Problem(400, "The end date must not be before the start date.")
+    ticks = [tick for tick in await call.backend.timetables.between(dag, dates, MAX_TICKS + 1) if tick.due <= now()]
+    if len(ticks) > MAX_TICKS:
+        last = iso(ticks[MAX_TICKS - 1].interval.start)
+        raise Problem(400, f"A backfill takes at most {MAX_TICKS:,} ticks. Let this one end at {last}.")
+    if not ticks:
+        raise Problem(400, f"No tick that has passed has a logical date from {iso(dates.start)} to {iso(dates.end)}.")
+    return ticks
 
 
 def _view(tick: Tick) -> TickView:

@@ -1,0 +1,223 @@
+"""Every command's arguments, with one function for each group of commands.
+
+A command names its handler as "module.function" under evflow.cli, so only the module that is needed is imported.
+"""
+
+import argparse
+from typing import Any
+
+from evflow import __version__
+
+_RUN_HELP = "a run id, or `latest`"
+
+
+def parser() -> argparse.ArgumentParser:
+    root = argparse.ArgumentParser(prog="evflow", description="Run data pipelines when their data changes.")
+    root.add_argument("--version", action="version", version=f"evflow {__version__}")
+    commands = _Commands(root)
+    _project(commands)
+    _events(commands)
+    _runs(commands)
+    _dags(commands.group("dags", "list, show, trigger, pause and backfill DAGs; cancel and mark their runs"))
+    _tasks(commands.group("tasks", "clear and mark tasks"))
+    _variables(commands.group("variables", "manage variables"))
+    _connections(commands.group("connections", "manage connections"))
+    _pools(commands.group("pools", "manage pools"))
+    return root
+
+
+class _Commands:
+    def __init__(self, parent: argparse.ArgumentParser) -> None:
+        _add_home(parent)
+        self._parsers = parent.add_subparsers(title="commands", metavar="COMMAND", required=True)
+
+    def group(self, name: str, summary: str) -> "_Commands":
+        return _Commands(self._parsers.add_parser(name, help=summary))
+
+    def add(self, name: str, handler: str, summary: str, *, json: bool = True) -> Any:
+        """Returns the command's `add_argument`."""
+        command = self._parsers.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
+        command.set_defaults(handler=handler)
+        _add_home(command)
+        if json:
+            command.add_argument("--json", action="store_true", help="print JSON, for scripts")
+        return command.add_argument
+
+
+def _project(commands: _Commands) -> None:
+    add = commands.add("serve", "serve.serve", "run the server", json=False)
+    add("--dags", metavar="DIR", help="the DAG folder (default: ./dags)")
+    add("--host", metavar="HOST", help="the address to listen on (default: 127.0.0.1)")
+    add("--port", metavar="N", help="the port to listen on; 0 takes a free one (default: 8080)")
+    add("--parallelism", metavar="N", help="how many tasks may run at once (default: 32)")
+    add("--executor", metavar="NAME", help="local, or sequential for one task at a time (default: local)")
+    add("--parse-timeout", metavar="SECONDS", help="how long a DAG file may take to import (default: 30)")
+    add("--paused", action="store_true", default=None, help="start every new DAG paused")
+    add("--no-auth", action="store_true", default=None, help="ask for no token; works on loopback only")
+
+    add = commands.add("init", "project.init", "write the demo project into a folder", json=False)
+    add("folder", nargs="?", default=".", help="(default: the current one)")
+    commands.add("token", "project.token", "print the admin token", json=False)
+
+
+def _events(commands: _Commands) -> None:
+    add = commands.add("emit", "events.emit", "announce that a dataset has changed")
+    add("uri", metavar="URI")
+    add("--extra", metavar="JSON", help="an object that the consumers get with the event")
+    add("--partition", metavar="KEY")
+    add("--fingerprint", metavar="TEXT")
+    add("--idempotency-key", metavar="KEY", help="makes it safe to repeat the command")
+
+    add = commands.add("events", "events.list_events", "list the latest events and what became of them")
+    add("uri", nargs="?", metavar="URI", help="only this dataset's")
+    add("--limit", type=_count, default=25, metavar="N", help="(default: 25)")
+
+
+def _runs(commands: _Commands) -> None:
+    add = commands.add("runs", "runs.list_runs", "list the latest runs, or the tasks of one")
+    add("dag_id", nargs="?", metavar="DAG")
+    add("run_id", nargs="?", metavar="RUN", help=_RUN_HELP)
+    add("--state", help="only runs that are queued, running, success or failed")
+    add("--limit", type=_count, default=25, metavar="N", help="(default: 25)")
+
+    add = commands.add("logs", "logs.show_logs", "print the logs of a run's tasks")
+    add("dag_id", metavar="DAG")
+    add("run_id", nargs="?", default="latest", metavar="RUN", help="a run id (default: latest)")
+    add("task_id", nargs="?", metavar="TASK", help="(default: all)")
+    add("--map-index", type=int, metavar="N", help="one instance of a mapped task (default: all)")
+    add("--try", dest="try_number", type=_count, metavar="N", help="(default: the last)")
+    add("-f", "--follow", action="store_true", help="go on until the task or the run ends; exit with 1 if it failed")
+
+
+def _dags(commands: _Commands) -> None:
+    commands.add("list", "dags.list_dags", "list the DAGs, and the files that fail to import")
+
+    add = commands.add("show", "graphs.show", "print a DAG's graph")
+    add("dag_id", metavar="DAG")
+    add("--dot", action="store_true", help="print it for Graphviz")
+
+    add = commands.add("next", "ticks.show_next", "print a DAG's next ticks, in its time zone")
+    add("dag_id", metavar="DAG")
+    add("-n", "--limit", type=_count, default=5, metavar="N", help="(default: 5)")
+
+    add = commands.add("trigger", "dags.trigger", "start a run")
+    add("dag_id", metavar="DAG")
+    add("--conf", metavar="JSON", help="an object that the tasks get as dag_run.conf")
+    add("--run-id", metavar="ID")
+    add("--logical-date", metavar="DATE", help="such as 2026-01-31 or 2026-01-31T06:00+01:00 (default: now)")
+
+    for name, summary in [("pause", "start no more runs or tasks; events are held"), ("unpause", "go ahead")]:
+        add = commands.add(name, f"dags.{name}", summary)
+        add("dag_ids", nargs="*", metavar="DAG")
+        add("--all", action="store_true", help="every DAG")
+
+    add = commands.add("backfill", "ticks.backfill", "run a DAG's past ticks, up to 1,000, and wait for them")
+    add("dag_id", metavar="DAG")
+    _add_dates(add, required=True)
+    add("--conf", metavar="JSON", help="an object that the tasks get as dag_run.conf")
+    add("--no-consumers", action="store_true", help="let the runs' events trigger no other DAG")
+    add("--rerun-failed", action="store_true", help="run the dates again whose runs have failed")
+    add("--reset-dagruns", action="store_true", help="run the dates again whose runs have ended in any way")
+    add("--dry-run", action="store_true", help="only list what would be done")
+
+    add = commands.add("cancel", "edits.cancel_run", "stop a run's tasks, and end it as failed")
+    add("dag_id", metavar="DAG")
+    add("run_id", metavar="RUN", help=_RUN_HELP)
+
+    add = commands.add("mark", "edits.mark_run", "set a run's state; success marks all its tasks too")
+    add("dag_id", metavar="DAG")
+    add("run_id", metavar="RUN", help=_RUN_HELP)
+    add("state", type=str.lower, choices=["success", "failed"])
+
+
+def _tasks(commands: _Commands) -> None:
+    add = commands.add("clear", "edits.clear_tasks", "have tasks, or whole runs, run again")
+    add("dag_id", metavar="DAG")
+    add("run_id", nargs="?", metavar="RUN", help=f"{_RUN_HELP}; or give dates")
+    add("-t", "--task", dest="task_ids", action="append", metavar="TASK", help="may be repeated (default: all)")
+    _add_dates(add, required=False)
+    add("-f", "--only-failed", action="store_true", help="only those that are failed or upstream_failed")
+    _add_reach(add)
+
+    add = commands.add("mark", "edits.mark_tasks", "set a task's state, and clear those downstream that had failed")
+    add("dag_id", metavar="DAG")
+    add("run_id", metavar="RUN", help=_RUN_HELP)
+    add("task_id", metavar="TASK")
+    add("state", type=str.lower, choices=["success", "failed", "skipped"])
+    add("--map-index", type=int, metavar="N", help="one instance of a mapped task (default: all)")
+    _add_reach(add)
+
+
+def _variables(commands: _Commands) -> None:
+    commands.add("list", "variables.list_variables", "list the variables, with secrets masked")
+    commands.add("get", "variables.get", "print a variable's value", json=False)("key", metavar="KEY")
+
+    add = commands.add("set", "variables.set_variable", "make or change a variable", json=False)
+    add("key", metavar="KEY")
+    add("value", metavar="VALUE")
+    add("--description", metavar="TEXT")
+
+    commands.add("delete", "variables.delete", "delete a variable", json=False)("key", metavar="KEY")
+
+    add = commands.add("import", "variables.import_file", "set variables from a JSON object", json=False)
+    add("file", metavar="FILE", help="- for standard input")
+    add("-a", "--action-on-existing-key", choices=["overwrite", "skip", "fail"], default="overwrite")
+
+    add = commands.add("export", "variables.export_file", "write all variables as JSON, secrets too", json=False)
+    add("file", metavar="FILE", help="- for standard output")
+
+
+def _connections(commands: _Commands) -> None:
+    commands.add("list", "connections.list_connections", "list the connections, without their secrets")
+    commands.add("get", "connections.get", "print a connection, with its secrets")("conn_id", metavar="ID")
+
+    add = commands.add("add", "connections.add", "make a connection from a URI, from JSON or from parts", json=False)
+    add("conn_id", metavar="ID")
+    add("--conn-uri", metavar="URI", help="such as postgres://login:password@host:5432/schema")
+    add("--conn-json", metavar="JSON", help="an object with conn_type, host and so on")
+    for part in ("type", "host", "port", "login", "password", "schema", "extra", "description"):
+        add(f"--conn-{part}", metavar=part.upper())
+
+    commands.add("delete", "connections.delete", "delete a connection", json=False)("conn_id", metavar="ID")
+
+    add = commands.add("import", "connections.import_file", "add connections from a JSON or .env file", json=False)
+    add("file", metavar="FILE", help="- for JSON on standard input")
+    add("--overwrite", action="store_true", help="replace those that exist, instead of keeping them")
+
+    add = commands.add("export", "connections.export_file", "write all connections as JSON, secrets too", json=False)
+    add("file", metavar="FILE", help="- for standard output")
+
+
+def _pools(commands: _Commands) -> None:
+    commands.add("list", "pools.list_pools", "list the pools and how full they are")
+
+    add = commands.add("set", "pools.set_pool", "make or change a pool", json=False)
+    add("name", metavar="NAME")
+    add("slots", type=int, metavar="SLOTS", help="-1 for no limit")
+    add("description", nargs="?", metavar="DESCRIPTION")
+
+    commands.add("delete", "pools.delete", "delete a pool", json=False)("name", metavar="NAME")
+
+
+def _add_dates(add: Any, *, required: bool) -> None:
+    add("-s", "--start-date", required=required, metavar="DATE", help="the first logical date; UTC without an offset")
+    add("-e", "--end-date", required=required, metavar="DATE", help="the last logical date; a day means its 00:00")
+
+
+def _add_reach(add: Any) -> None:
+    add("-d", "--downstream", action="store_true", help="also the tasks downstream")
+    add("-u", "--upstream", action="store_true", help="also the tasks upstream")
+    add("--dry-run", action="store_true", help="only list the tasks")
+
+
+def _add_home(parser: argparse.ArgumentParser) -> None:
+    # Suppressed, so that a command's default does not erase a --home given before the command.
+    parser.add_argument(
+        "--home", default=argparse.SUPPRESS, metavar="DIR", help="the folder with the state (default: ./.evflow)"
+    )
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"must be a whole number of at least 1, not {text!r}")
+    return int(text)

@@ -1,0 +1,153 @@
+"""`connections`."""
+
+import json
+import sqlite3
+from argparse import Namespace
+from contextlib import closing
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from evflow.cli import exchange
+from evflow.cli.client import connect
+from evflow.cli.output import counted, print_json, printable, shortened, table
+from evflow.connections import forms
+from evflow.core.names import clean_label, did_you_mean
+from evflow.core.records import Connection
+from evflow.core.refusals import UnknownResource
+from evflow.exceptions import EvflowError
+from evflow.protocol.documents import without_repeats
+from evflow.store.tables import select
+
+_PARTS = ("host", "port", "login", "password", "schema", "extra")
+_DERIVED = ("id", "get_uri", "is_encrypted", "is_extra_encrypted")  # in what `airflow connections list` prints
+
+
+def list_connections(arguments: Namespace) -> None:
+    with connect(arguments) as client:
+        connections = client.collect("connections", "connections")
+    if arguments.json:
+        return print_json(connections)
+    names = "connection_id", "conn_type", "host", "port", "login", "schema"
+    rows = [[*(each[name] for name in names), shortened(each["extra"] or "")] for each in connections]
+    headings = ["ID", "TYPE", "HOST", "PORT", "LOGIN", "SCHEMA", "EXTRA"]
+    print(table(headings, rows) if rows else "There are no connections.")
+
+
+def get(arguments: Namespace) -> None:
+    stored = _with_secrets(arguments)
+    if not (connection := stored.get(arguments.conn_id)):
+        raise EvflowError(f"{UnknownResource(Connection, arguments.conn_id)}{did_you_mean(arguments.conn_id, stored)}")
+    shown = {"connection_id": connection.key, **_fields(connection), "uri": forms.to_uri(connection)}
+    if arguments.json:
+        return print_json(shown)
+    print("\n".join(f"{name:15}{printable(value)}" for name, value in shown.items() if value not in (None, "")))
+
+
+def add(arguments: Namespace) -> None:
+    parts = {name: getattr(arguments, f"conn_{name}") for name in _PARTS} | {"conn_type": arguments.conn_type}
+    wholes = [text for text in (arguments.conn_uri, arguments.conn_json) if text is not None]
+    # As in Airflow, an extra may be added to a URI.
+    has_parts = any(value is not None for name, value in parts.items() if name != "extra")
+    if len(wholes) + has_parts != 1 or (has_parts and not arguments.conn_type):
+        raise EvflowError("Give one of: --conn-uri, --conn-json, or --conn-type with --conn-host and the like.")
+    try:
+        if arguments.conn_extra and not isinstance(json.loads(arguments.conn_extra), dict):
+            raise ValueError("its extra must be a JSON object")
+        connection = _connection(arguments.conn_id, wholes[0] if wholes else parts)
+    except json.JSONDecodeError as error:
+        raise EvflowError(f"--conn-extra and --conn-json must be valid JSON: {error}.") from None
+    except ValueError as error:
+        raise EvflowError(f"Cannot add {arguments.conn_id!r}: {str(error).rstrip('.')}.") from None
+    connection.extra = arguments.conn_extra or connection.extra
+    connection.description = arguments.conn_description or connection.description
+    with connect(arguments, makes_home=True) as client:
+        client.call("POST", "connections", body={"connection_id": connection.key, **_fields(connection)})
+    print(f"The connection {connection.key} is added.")
+
+
+def delete(arguments: Namespace) -> None:
+    with connect(arguments) as client:
+        client.call("DELETE", "connections", arguments.conn_id)
+    print(f"The connection {arguments.conn_id} is deleted.")
+
+
+def import_file(arguments: Namespace) -> None:
+    connections = {}
+    for conn_id, form in _read(arguments.file).items():
+        try:
+            connection = _connection(conn_id, form)
+        except ValueError as error:
+            problem = f"The connection {conn_id!r:.100} in {arguments.file}: {str(error).rstrip('.')}."
+            raise EvflowError(f"{problem} Nothing was imported.") from None
+        connections[connection.key] = connection
+    with connect(arguments, makes_home=True) as client:
+        existing = [] if arguments.overwrite else client.collect("connections", "connections")
+        kept = [each["connection_id"] for each in existing if each["connection_id"] in connections]
+        for conn_id in connections.keys() - kept:
+            client.put("connections", "connection_id", conn_id, _fields(connections[conn_id]))
+    print(f"Imported {counted(len(connections) - len(kept), 'connection')}.")
+    if kept:
+        print(f"Kept as they were, for lack of --overwrite: {', '.join(kept)}")
+
+
+def export_file(arguments: Namespace) -> None:
+    exported = {conn_id: _fields(connection) for conn_id, connection in _with_secrets(arguments).items()}
+    exchange.write_json(arguments.file, exported, counted(len(exported), "connection"))
+
+
+def _with_secrets(arguments: Namespace) -> dict[str, Connection]:
+    """The API gives no password to anyone, so this takes access to the home. Opened read-only, it never checkpoints."""
+    with connect(arguments) as client:
+        try:
+            with closing(sqlite3.connect(f"{client.home.database.as_uri()}?mode=ro", uri=True)) as db:
+                return {connection.key: connection for connection in select(db, Connection, "ORDER BY key")}
+        except sqlite3.Error as error:
+            raise EvflowError(f"Cannot read {client.home.database}: {error}.") from None
+
+
+def _fields(connection: Connection) -> dict[str, Any]:
+    return {name: value for name, value in asdict(connection).items() if name != "key"}
+
+
+def _connection(conn_id: str, form: Any) -> Connection:
+    """From any form that Airflow writes. Raises ValueError."""
+    if isinstance(form, list) and len(form) == 1:
+        (form,) = form
+    if isinstance(form, str):
+        connection = forms.from_text(conn_id, form)
+    elif isinstance(form, dict):
+        fields = {name: value for name, value in form.items() if name not in _DERIVED}
+        if extra := fields.pop("extra_dejson", None):
+            fields["extra"] = extra
+        connection = forms.from_fields(conn_id, fields)
+    else:
+        raise ValueError("it must be a URI or an object")
+    clean_label("its conn_type", connection.conn_type)
+    connection.key = exchange.storable_name(conn_id, asdict(connection))
+    return connection
+
+
+def _read(file: str) -> dict[str, Any]:
+    try:
+        if Path(file).name.lower().endswith(".env"):
+            return without_repeats(_assignments(exchange.read_text(file)))
+        given = exchange.read_json(file)
+        if isinstance(given, list) and all(isinstance(each, dict) and "conn_id" in each for each in given):
+            return without_repeats([(str(each["conn_id"]), each) for each in given])
+    except ValueError as error:
+        raise EvflowError(f"Cannot import {file}: {error}.") from None
+    if not isinstance(given, dict):
+        raise EvflowError(f"{file} must hold a JSON object with a URI or an object for each connection's id.")
+    return given
+
+
+def _assignments(text: str) -> list[tuple[str, Any]]:
+    pairs = []
+    for number, line in enumerate(map(str.strip, text.splitlines()), 1):
+        conn_id, found, form = map(str.strip, line.partition("="))
+        if line and not line.startswith("#"):
+            if not found or "://" in conn_id:
+                raise ValueError(f"line {number} must look like ID=URI")
+            pairs.append((conn_id, form.strip("\"'")))
+    return pairs

@@ -1,0 +1,45 @@
+"""`pools`."""
+
+from argparse import Namespace
+
+from evflow.cli.client import connect
+from evflow.cli.output import counted, print_json, table
+from evflow.server.settings import SETTINGS_FILE, load_settings
+
+
+def list_pools(arguments: Namespace) -> None:
+    with connect(arguments) as client:
+        pools = client.collect("pools", "pools")
+    if arguments.json:
+        return print_json(pools)
+    rows = [
+        [
+            pool["name"],
+            "no limit" if pool["slots"] < 0 else pool["slots"],
+            pool["running_slots"],
+            pool["scheduled_slots"],
+            pool["description"],
+        ]
+        for pool in pools
+    ]
+    print(table(["POOL", "SLOTS", "IN USE", "ASKED FOR", "DESCRIPTION"], rows))
+
+
+def set_pool(arguments: Namespace) -> None:
+    described = {} if arguments.description is None else {"description": arguments.description}
+    with connect(arguments, makes_home=True) as client:
+        pool = client.put("pools", "name", arguments.name, {"slots": arguments.slots, **described})
+    print(f"The pool {pool['name']} has {'no limit' if pool['slots'] < 0 else counted(pool['slots'], 'slot')}.")
+    _tell_of_the_file(arguments)
+
+
+def delete(arguments: Namespace) -> None:
+    with connect(arguments) as client:
+        client.call("DELETE", "pools", arguments.name)
+    print(f"The pool {arguments.name} is deleted.")
+    _tell_of_the_file(arguments)
+
+
+def _tell_of_the_file(arguments: Namespace) -> None:
+    if (slots := load_settings(vars(arguments)).pools.get(arguments.name)) is not None:
+        print(f"{SETTINGS_FILE} sets it to {slots} again at the server's next start.")

@@ -1,0 +1,73 @@
+"""`variables`."""
+
+import json
+from argparse import Namespace
+
+from evflow.cli import exchange
+from evflow.cli.client import connect
+from evflow.cli.output import counted, print_json, shortened, table
+from evflow.connections.masking import mask_variable
+from evflow.exceptions import EvflowError
+
+
+def list_variables(arguments: Namespace) -> None:
+    with connect(arguments) as client:
+        variables = client.collect("variables", "variables")
+    masked = [each | {"value": mask_variable(each["key"], each["value"])} for each in variables]
+    if arguments.json:
+        return print_json(masked)
+    rows = [[each["key"], shortened(each["value"]), each["description"]] for each in masked]
+    print(table(["KEY", "VALUE", "DESCRIPTION"], rows) if rows else "There are no variables.")
+
+
+def get(arguments: Namespace) -> None:
+    with connect(arguments) as client:
+        print(client.call("GET", "variables", arguments.key)["value"])
+
+
+def set_variable(arguments: Namespace) -> None:
+    described = {} if arguments.description is None else {"description": arguments.description}
+    with connect(arguments, makes_home=True) as client:
+        variable = client.put("variables", "key", arguments.key, {"value": arguments.value, **described})
+    print(f"The variable {variable['key']} is set.")
+
+
+def delete(arguments: Namespace) -> None:
+    with connect(arguments) as client:
+        client.call("DELETE", "variables", arguments.key)
+    print(f"The variable {arguments.key} is deleted.")
+
+
+def import_file(arguments: Namespace) -> None:
+    values = _read(arguments.file)
+    with connect(arguments, makes_home=True) as client:
+        kept = []
+        if arguments.action_on_existing_key != "overwrite":
+            kept = [each["key"] for each in client.collect("variables", "variables") if each["key"] in values]
+        if kept and arguments.action_on_existing_key == "fail":
+            raise EvflowError(f"These variables already exist: {', '.join(kept)}. Nothing was imported.")
+        for key in values.keys() - kept:
+            client.put("variables", "key", key, {"value": values[key]})
+    print(f"Imported {counted(len(values) - len(kept), 'variable')}.")
+    if kept:
+        print(f"Kept as they were: {', '.join(kept)}")
+
+
+def export_file(arguments: Namespace) -> None:
+    """Values stay text, since 1.10 would not survive being read as JSON."""
+    with connect(arguments) as client:
+        values = {each["key"]: each["value"] for each in client.collect("variables", "variables")}
+    exchange.write_json(arguments.file, values, counted(len(values), "variable"))
+
+
+def _read(file: str) -> dict[str, str]:
+    given, values = exchange.read_json(file), {}
+    if not isinstance(given, dict):
+        raise EvflowError(f'{file} must hold one JSON object, like {{"key": "value"}}. Nothing was imported.')
+    for key, value in given.items():
+        text = value if isinstance(value, str) else json.dumps(value, indent=2, ensure_ascii=False)
+        try:
+            values[exchange.storable_name(key, {"key": key, "value": text})] = text
+        except ValueError as error:
+            raise EvflowError(f"The variable {key!r:.100} in {file}: {error}. Nothing was imported.") from None
+    return values
