@@ -38,7 +38,6 @@ _PAUSE = {"is_paused": required(FLAG)}
 class DagView(TypedDict):
     dag_id: str
     dag_display_name: str
-    root_dag_id: None
     description: str | None
     default_view: str
     fileloc: str
@@ -62,6 +61,12 @@ class DagView(TypedDict):
     next_dagrun_create_after: Time | None
     pending_deliveries: int
     reason: str | None
+    # These belong to parts of Airflow that evflow does not have.
+    root_dag_id: None
+    pickle_id: None
+    last_pickled: None
+    last_expired: None
+    scheduler_lock: None
 
 
 class DagDetailView(DagView):
@@ -79,7 +84,8 @@ class DagDetailView(DagView):
     owner_links: dict[str, str]
     params: dict[str, Json]
     render_template_as_native_obj: bool
-    template_search_path: list[str] | None
+    template_search_path: list[str] | None  # as Airflow documents it
+    template_searchpath: list[str] | None  # as Airflow sends it
 
 
 class SourceView(TypedDict):
@@ -144,6 +150,7 @@ async def get_dag_details(call: Call) -> DagDetailView:
         "params": {name: {"value": None, **param} for name, param in spec.params.items()},
         "render_template_as_native_obj": bool(spec.display.get("render_template_as_native_obj")),
         "template_search_path": spec.display.get("template_searchpath"),
+        "template_searchpath": spec.display.get("template_searchpath"),
     }
 
 
@@ -186,7 +193,6 @@ def _view(call: Call, dag: LiveDag) -> DagView:
     return {
         "dag_id": dag.dag_id,
         "dag_display_name": spec.display.get("name") or dag.dag_id,
-        "root_dag_id": None,
         "description": spec.description,
         "default_view": spec.display.get("default_view") or "grid",
         "fileloc": str(call.backend.settings.dags / spec.file),
@@ -210,4 +216,9 @@ def _view(call: Call, dag: LiveDag) -> DagView:
         "next_dagrun_create_after": time(due),
         "pending_deliveries": len(dag.pending),
         "reason": holds.delivery_hold(call.state, dag),
+        "root_dag_id": None,
+        "pickle_id": None,
+        "last_pickled": None,
+        "last_expired": None,
+        "scheduler_lock": None,
     }

@@ -8,6 +8,7 @@ from evflow.core.instants import iso
 from evflow.core.names import normalise_uri
 from evflow.core.plain import Json
 from evflow.core.refusals import UnknownDataset
+from evflow.core.specs import ALIAS_PREFIX
 from evflow.core.state import LiveDataset
 from evflow.web.dags import DAG, requested_dag
 from evflow.web.http import Problem, Time
@@ -31,6 +32,7 @@ class DatasetView(TypedDict):
     updated_at: Time
     consuming_dags: list[dict[str, str]]
     producing_tasks: list[dict[str, str]]
+    aliases: list[dict[str, str]]
 
 
 class QueuedEventView(TypedDict):
@@ -111,6 +113,7 @@ def _view(dataset: LiveDataset) -> DatasetView:
         "extra": record.extra,
         "created_at": times["created_at"],
         "updated_at": times["updated_at"],
+        "aliases": [{"name": alias.removeprefix(ALIAS_PREFIX)} for alias in record.aliases],
         "consuming_dags": [{"dag_id": dag_id, **times} for dag_id in dataset.consumers],
         "producing_tasks": [
             {"dag_id": dag_id, "task_id": task.task_id, **times}

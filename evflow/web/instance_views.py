@@ -33,6 +33,7 @@ class TryView(TypedDict):
     end_date: Time | None
     duration: float | None
     hostname: str
+    unixname: str
     pid: int | None
     pool: str
     pool_slots: int
@@ -122,6 +123,7 @@ def _try_view(detail: InstanceDetail, instance: TaskInstance) -> TryView:
         "end_date": time(ended),
         "duration": None if started is None or ended is None else (ended - started) / SECOND,
         "hostname": os.uname().nodename if instance.try_number else "",
+        "unixname": os.environ.get("USER", ""),
         "pid": instance.pid,
         "pool": spec.pool,
         "pool_slots": spec.pool_slots,

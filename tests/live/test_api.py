@@ -123,6 +123,19 @@ def test_without_auth_only_this_machines_own_requests_are_taken(project):
         ("POST", "dags/timed/dagRuns", {"conf": "x"}, 400, "conf must be an object"),
         ("POST", "dags/timed/dagRuns", {"note": "\ud800"}, 400, "valid Unicode"),
         ("POST", "dags/timed/dagRuns", {"dag_run_id": "a/b"}, 400, "URL's path"),
+        ("GET", "dags?fields=dag_idd", None, 400, "Did you mean 'dag_id'?"),
+        ("GET", "dagSources/..%2Fevflow.toml", None, 404, "No DAG has this file_token"),
+        ("GET", "dags/~/dagRuns/~/taskInstances?duration_gte=nan", None, 400, "must be a number"),
+        ("POST", "dags/timed/clearTaskInstances", {"task_ids": []}, 400, "must not be empty"),
+        ("POST", "dags/timed/clearTaskInstances", {"task_ids": [None]}, 400, "must be a string, not null"),
+        ("POST", "dags/timed/clearTaskInstances", {"only_running": True}, 400, "cannot both be true"),
+        ("POST", "dags/timed/clearTaskInstances", {"dag_run_id": ""}, 404, "has no run ''"),
+        ("POST", "dags/timed/updateTaskInstancesState", {"task_id": "say", "new_state": "failed"}, 400, "exactly one"),
+        ("POST", "variables", {"key": "a", "value": 1}, 400, "value must be a string"),
+        ("POST", "pools", {"name": "a", "slots": True}, 400, "slots must be a whole number"),
+        ("PATCH", "pools/default_pool", {"name": "other"}, 400, "name cannot be changed"),
+        ("PATCH", "pools/default_pool", {"slots": None}, 400, "needs a value for 'slots'"),
+        ("POST", "connections", {"connection_id": "a", "conn_type": "b", "port": 70000}, 400, "from 0 to 65,535"),
     ],
 )
 def test_other_mistakes_name_their_cause(server, method, path, body, status, cause):
@@ -138,6 +151,11 @@ def test_other_mistakes_name_their_cause(server, method, path, body, status, cau
 def test_dates_may_be_spelt_in_any_iso_way(server, day, spelling):
     assert server.trigger("timed", logical_date=spelling)["logical_date"] == f"2024-03-0{day}T00:00:00+00:00"
     assert server.request("POST", "dags/timed/dagRuns", {"execution_date": f"2024-03-0{day}"})[0] == 409
+
+
+@pytest.mark.parametrize("path", ["dags", "dags/timed", "datasets", "datasets/events", "variables", "version"])
+def test_a_trailing_slash_changes_nothing(server, path):
+    assert server.get(f"{path}/") == server.get(path)
 
 
 def test_reading_dags_and_datasets(server):

@@ -132,3 +132,25 @@ def test_a_users_mistake_gets_a_message_and_no_traceback(project, arguments, cod
     project.write("dags/file")
     project.write("damaged/evflow.db", "not a database" * 100)
     assert message in project.cli(*arguments.split(), code=code)
+
+
+def test_following_waits_for_the_first_run_and_ends_with_the_server(project):
+    project.serve(SOURCE, dags=3)
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen([EVFLOW, "logs", "-f", "slow"], cwd=project.folder, env=project.env, **pipes) as follower:
+        assert follower.stderr.readline() == "Waiting for the first run of slow.\n"
+        project.trigger("slow")
+        assert follower.stdout.readline() == "==> work, try 1 <==\n"
+        project.stop()
+        assert follower.stderr.read() == "evflow: The server has stopped, so there is nothing more to follow.\n"
+    assert follower.returncode == 1
+    assert project.cli("runs").endswith("no server is running\n")
+
+
+def test_a_file_that_no_longer_imports_is_named_and_its_datasets_are_not_offered(project):
+    project.serve(SOURCE, dags=3)
+    project.stop()
+    project.dag_file("import nothing_like_this")
+    assert "Announce new data" not in project.start().output
+    until(project.import_errors)
+    assert "a file that fails to import (pipeline.py)" in project.cli("dags", "trigger", "fresh", code=1)

@@ -42,6 +42,9 @@ def test_the_file_as_people_save_it(toml, encoding):
         ("port = 70000", "port in evflow.toml must be a number from 0 to 65535"),
         ("parallelism = true", "parallelism in evflow.toml must be a whole number"),
         ('executor = "celery"', "must be local or sequential"),
+        ("pools = 4", "must be a table"),
+        ("[pools]\ndb = 1.5", "'db' in evflow.toml must be a number of slots"),
+        ("[pools]\nport = 9000", "must stand above"),
         ("host = localhost", "Cannot read evflow.toml.*line 1"),
     ],
 )
