@@ -32,6 +32,8 @@ class Client:
         self.has_server = has_server
 
     def call(self, method: str, *path: str | int, body: Any = None, key: str | None = None, **query: Any) -> Any:
+        if "" in path:  # it would reach another route
+            raise EvflowError("A name or an id must not be empty.")
         target = "/api/v1/" + "/".join(quote(str(part), safe="", errors="replace") for part in path)
         parameters = urlencode({name: value for name, value in query.items() if value is not None}, errors="replace")
         headers = {"Authorization": f"Bearer {self._token}", "Accept": "application/json"}
@@ -60,8 +62,7 @@ class Client:
     def put(self, collection: str, key_name: str, key: str, fields: dict[str, Any]) -> Any:
         """Change the fields of a variable, a pool or a connection, or make it with them."""
         with suppress(Missing):
-            if key.strip():
-                return self.call("PATCH", collection, key.strip(), body=fields)
+            return self.call("PATCH", collection, key.strip(), body=fields)
         return self.call("POST", collection, body={key_name: key, **fields})
 
     def collect(self, name: str, *path: str, most: int | None = None, method: str = "GET", **options: Any) -> list[Any]:

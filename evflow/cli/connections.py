@@ -1,6 +1,7 @@
 """`connections`."""
 
 import json
+import re
 import sqlite3
 from argparse import Namespace
 from contextlib import closing
@@ -149,5 +150,6 @@ def _assignments(text: str) -> list[tuple[str, Any]]:
         if line and not line.startswith("#"):
             if not found or "://" in conn_id:
                 raise ValueError(f"line {number} must look like ID=URI")
-            pairs.append((conn_id, form.strip("\"'")))
+            # A URI has no spaces, so what follows one is a comment.
+            pairs.append((conn_id, re.sub(r"^([^{\s]+)\s+#.*", r"\1", form).strip("\"'")))
     return pairs

@@ -1,5 +1,6 @@
 """The command line: how errors become messages and exit codes."""
 
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -11,6 +12,8 @@ from evflow.exceptions import EvflowError
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = parser().parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # for text that the terminal's encoding lacks
     module, _, function = arguments.handler.partition(".")
     try:
         code: int | None = getattr(import_module(f"evflow.cli.{module}"), function)(arguments)

@@ -174,12 +174,13 @@ def test_backfilling_a_paused_dag(server):
         ("dags backfill daily -s 2099-01-01 -e 2099-01-02", "No tick that has passed"),
         ("dags backfill daily -s 2024-01-02 -e 2024-01-01", "must not be before"),
         ("dags backfill line -s 2024-01-01 -e 2024-01-02", "no repeating time schedule"),
+        ("dags show ", "must not be empty"),
         ("tasks clear line", "Name either a run"),
         ("tasks clear resources -s 2024-01-01 -t usee", "Did you mean 'use'?"),
     ],
 )
 def test_mistakes_name_their_cause(server, arguments, message):
-    assert message in server.cli(*arguments.split(), code=1)
+    assert message in server.cli(*arguments.split(" "), code=1)
 
 
 def test_next_ticks_are_in_the_dags_zone(server):

@@ -51,7 +51,7 @@ def test_variables_are_masked_in_lists_only(server):
         ("fields.json", json.dumps({"db": DB}, indent=2), "utf-16"),
         ("uris.json", json.dumps({"db": DB_URI}), "utf-8-sig"),
         ("listed.json", json.dumps([DB | {"extra": None} | DB_LISTED]), "utf-8"),
-        ("uris.env", f"# ours\r\n\r\ndb={DB_URI}\r\n", "utf-16"),
+        ("uris.env", f"# ours\r\n\r\ndb={DB_URI}  # the shop\r\n", "utf-16"),
         ("fields.env", f"db={json.dumps(DB)}\n", "utf-8"),
     ],
     ids=lambda value: value[:11],
@@ -79,6 +79,11 @@ def test_a_bad_file_imports_nothing(server, kind, text, message):
     assert message in output
     assert "hush" not in output
     assert server.request("GET", f"{kind}/fine")[0] == 404
+
+
+def test_text_that_the_terminal_cannot_show_is_escaped(server):
+    server.call("POST", "pools", {"name": "Köln", "slots": 1})
+    assert "K\\xf6ln" in server.cli("pools", "list", PYTHONIOENCODING="ascii")
 
 
 def test_connections_can_be_set_up_before_the_first_start(project):
