@@ -5,12 +5,12 @@ import logging
 from collections.abc import AsyncIterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from evflow.core.effects import Effect, FindTick, Kill, Notice, ResourceChanged, SetTimer, WatchFiles
-from evflow.core.inputs import ServerStarted, StopServer, TickFound
+from evflow.core.inputs import PutResource, ServerStarted, StopServer, TickFound
 from evflow.core.machine import Core
-from evflow.core.records import Launch
+from evflow.core.records import Launch, Pool
 from evflow.core.refusals import Invalid
 from evflow.core.state import Options
 from evflow.executors.local import GRACE_S, LocalExecutor
@@ -65,6 +65,9 @@ class Server:
     async def start(self) -> None:
         self._tasks.start(self._engine.run(), "engine")
         await self._engine.insist(ServerStarted())
+        for name, slots in self.backend.settings.pools.items():
+            pool = self._engine.state.pools.get(name) or Pool(name, slots)
+            await self._engine.insist(PutResource(replace(pool, slots=slots)))
         self._tasks.start(self._timers.run(), "timers")
         self._tasks.start(self._watcher.run(), "watcher")
         self._tasks.start(self.loader.run(), "loader")
@@ -115,9 +118,10 @@ class Server:
         await FileTrigger(order, tree, seen, self._engine.insist, self._file_threads).run(self._watcher)
 
 
-async def _restore(settings: Settings, store: Store) -> Core:
+async def _restore(settings: Settings, store: Store, *, is_serving: bool = True) -> Core:
     parallelism = 1 if settings.executor == "sequential" else settings.parallelism
-    return Core(await store.writer.snapshot(), Options(timetable_for, parallelism, settings.paused), now())
+    options = Options(timetable_for, parallelism, settings.paused, is_serving)
+    return Core(await store.writer.snapshot(), options, now())
 
 
 @asynccontextmanager
@@ -135,6 +139,6 @@ async def stopped_server(settings: Settings) -> AsyncIterator[Backend]:
     """For commands to work on a home that has no server. No DAG counts as loaded, so nothing can start."""
     home = Home(settings.home)
     async with open_store(home.database) as store, owned_tasks() as tasks:
-        engine = Engine(store.writer, await _restore(settings, store))
+        engine = Engine(store.writer, await _restore(settings, store, is_serving=False))
         tasks.start(engine.run(), "engine")
         yield Backend(settings, home, engine, store, Timetables(None))
