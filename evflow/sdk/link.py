@@ -16,6 +16,10 @@ def connect(ask: Ask) -> None:
     _ask[:] = [ask]
 
 
+def disconnect() -> None:
+    _ask.clear()
+
+
 def is_connected() -> bool:
     return bool(_ask)
 

@@ -76,8 +76,12 @@ class DagRun:
         return next(iter(self._instances(FindInstances(self.id, task_id, map_index))), None)
 
     def _instances(self, request: FindInstances) -> list[TaskInstance]:
-        found = link.ask(request, list[records.TaskInstance])
+        found = self._ask(request, list[records.TaskInstance])
         return [TaskInstance(self, each.task_id, each.map_index, each.try_number, each) for each in found]
+
+    def _ask(self, request: FindInstances | PullXComs, answer_type: Any) -> Any:
+        """The run that a test returns outlives its server, and answers by itself."""
+        return link.ask(request, answer_type)
 
 
 class TaskInstance:
@@ -100,7 +104,7 @@ class TaskInstance:
         if self._known is None:
             request = FindInstances(self.dag_run.id, self.task_id, self.map_index)
             blank = records.TaskInstance(self.dag_run.id, self.task_id, self.map_index, 0)
-            self._known = next(iter(link.ask(request, list[records.TaskInstance])), blank)
+            self._known = next(iter(self.dag_run._ask(request, list[records.TaskInstance])), blank)
         return self._known
 
     @property
@@ -178,7 +182,7 @@ class TaskInstance:
         up_to = self.dag_run._record.logical_date if include_prior_dates else None
         key = None if key is None else clean_label("An XCom's key", key)
         request = PullXComs(dag_id or self.dag_id, run_id or self.run_id, ids, key, indexes, up_to, wants_one)
-        found = link.ask(request, list[records.XCom])
+        found = self.dag_run._ask(request, list[records.XCom])
         if wants_one and (not found or indexes or found[0].map_index == NOT_MAPPED):
             return values.decode(found[0].value) if found else default
         ranks = {each: rank for order in (ids, indexes) for rank, each in enumerate(order or ())}

@@ -13,6 +13,7 @@ from evflow.core.machine import Core
 from evflow.core.records import Launch, Pool
 from evflow.core.refusals import Invalid
 from evflow.core.state import Options
+from evflow.executors.interface import Executor
 from evflow.executors.local import GRACE_S, LocalExecutor
 from evflow.executors.workers import Workers
 from evflow.protocol.messages import FindTicks, resource_name
@@ -47,10 +48,11 @@ class Backend:
 
 
 class Server:
-    def __init__(self, settings: Settings, store: Store, core: Core, workers: Workers, tasks: Tasks) -> None:
+    def __init__(
+        self, settings: Settings, store: Store, core: Core, workers: Workers, executor: Executor, tasks: Tasks
+    ) -> None:
         home = Home(settings.home)
         self._tasks = tasks
-        executor = LocalExecutor(workers)
         self._engine = engine = Engine(store.writer, core, self._perform, executor.expect)
         self._timers = Timers(engine.tell)
         self._watcher = Watcher()
@@ -62,7 +64,7 @@ class Server:
         workers.answer = desk.answer
         self._supervisor = Supervisor(engine, desk, home, executor, self.loader, tasks)
 
-    async def start(self) -> None:
+    async def start(self, loads_folder: bool) -> None:
         self._tasks.start(self._engine.run(), "engine")
         await self._engine.insist(ServerStarted())
         for name, slots in self.backend.settings.pools.items():
@@ -70,7 +72,8 @@ class Server:
             await self._engine.insist(PutResource(replace(pool, slots=slots)))
         self._tasks.start(self._timers.run(), "timers")
         self._tasks.start(self._watcher.run(), "watcher")
-        self._tasks.start(self.loader.run(), "loader")
+        if loads_folder:
+            self._tasks.start(self.loader.run(), "loader")
 
     def begin_stopping(self) -> None:
         """At once, since a service manager signals the tasks too, and they must not be blamed for how they end."""
@@ -125,11 +128,14 @@ async def _restore(settings: Settings, store: Store, *, is_serving: bool = True)
 
 
 @asynccontextmanager
-async def running_server(settings: Settings, workers: Workers) -> AsyncIterator[Server]:
-    """The caller holds the home's lock."""
+async def running_server(
+    settings: Settings, workers: Workers, executor: Executor | None = None, *, loads_folder: bool = True
+) -> AsyncIterator[Server]:
+    """The caller holds the home's lock. Unless the server `loads_folder`, the caller announces the DAGs."""
     async with open_store(Home(settings.home).database) as store, owned_tasks() as tasks:
-        server = Server(settings, store, await _restore(settings, store), workers, tasks)
-        await server.start()
+        core = await _restore(settings, store)
+        server = Server(settings, store, core, workers, executor or LocalExecutor(workers), tasks)
+        await server.start(loads_folder)
         yield server
         await server.stop()
 

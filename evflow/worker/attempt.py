@@ -6,7 +6,7 @@ import signal
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import replace
 
 from evflow.core.inputs import AttemptEnded, Rendered
@@ -35,11 +35,15 @@ _OUTCOMES = {
     BaseException: Outcome.FAILED,
 }
 
+LOG_FORMAT = logging.Formatter("[%(asctime)s] %(levelname)s %(name)s: %(message)s")
+
 _log_handler = logging.StreamHandler()
-_log_handler.setFormatter(logging.Formatter("[%(asctime)s] %(levelname)s %(name)s: %(message)s"))
+_log_handler.setFormatter(LOG_FORMAT)
 
 
 class Runner:
+    test_mode = False
+
     def __init__(self, dags: dict[str, DAG], report: Callable[[Rendered], None]) -> None:
         self._dags = dags
         self._report = report
@@ -54,8 +58,7 @@ class Runner:
         if launch.task_id and launch.task_id not in dag.task_dict:
             return Report(AttemptEnded(launch.attempt_id, Outcome.REMOVED, "the DAG no longer has this task"))
         try:
-            _send_output_to(order.log_path, is_new=not launch.callback)
-            with _stoppable(launch):
+            with self._take_over_process(order):
                 ending = self._run_callback(launch, dag) if launch.callback else self._run_task(launch, dag)
         except BaseException as error:
             ending = self._ending_for(launch, error)
@@ -68,8 +71,13 @@ class Runner:
         lingers = not launch.callback and any(getattr(dag.task_dict[launch.task_id], name) for name in CALLBACK_NAMES)
         return Report(ending, lingers)
 
+    def _take_over_process(self, order: Execute) -> AbstractContextManager[None]:
+        _send_output_to(order.log_path, is_new=not order.launch.callback)
+        return _stoppable(order.launch)
+
     def _run_task(self, launch: Launch, dag: DAG) -> AttemptEnded:
         self._context = make_context(launch, dag, dag.task_dict[launch.task_id])
+        self._context["test_mode"] = self.test_mode
         return perform(launch, self._context, self._report)
 
     def _ending_for(self, launch: Launch, error: BaseException) -> AttemptEnded:
@@ -84,6 +92,7 @@ class Runner:
     def _run_callback(self, launch: Launch, dag: DAG) -> AttemptEnded:
         owner = dag.task_dict.get(launch.task_id, dag)
         context = self._context or _callback_context(launch, dag)
+        context["test_mode"] = self.test_mode
         context["reason"] = _airflow_reason(launch) if owner is dag and dag._dialect.is_airflow else launch.reason
         if owner is not dag:
             context["ti"].refresh_from_db()
