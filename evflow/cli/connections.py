@@ -55,7 +55,7 @@ def add(arguments: Namespace) -> None:
     try:
         if arguments.conn_extra and not isinstance(json.loads(arguments.conn_extra), dict):
             raise ValueError("its extra must be a JSON object")
-        connection = _connection(arguments.conn_id, wholes[0] if wholes else parts)
+        connection = connection_from(arguments.conn_id, wholes[0] if wholes else parts)
     except json.JSONDecodeError as error:
         raise EvflowError(f"--conn-extra and --conn-json must be valid JSON: {error}.") from None
     except ValueError as error:
@@ -77,7 +77,7 @@ def import_file(arguments: Namespace) -> None:
     connections = {}
     for conn_id, form in _read(arguments.file).items():
         try:
-            connection = _connection(conn_id, form)
+            connection = connection_from(conn_id, form)
         except ValueError as error:
             problem = f"The connection {conn_id!r:.100} in {arguments.file}: {str(error).rstrip('.')}."
             raise EvflowError(f"{problem} Nothing was imported.") from None
@@ -111,7 +111,7 @@ def _fields(connection: Connection) -> dict[str, Any]:
     return {name: value for name, value in asdict(connection).items() if name != "key"}
 
 
-def _connection(conn_id: str, form: Any) -> Connection:
+def connection_from(conn_id: str, form: Any) -> Connection:
     """From any form that Airflow writes. Raises ValueError."""
     if isinstance(form, list) and len(form) == 1:
         (form,) = form
@@ -132,7 +132,7 @@ def _connection(conn_id: str, form: Any) -> Connection:
 def _read(file: str) -> dict[str, Any]:
     try:
         if Path(file).name.lower().endswith(".env"):
-            return without_repeats(_assignments(exchange.read_text(file)))
+            return without_repeats(assignments(exchange.read_text(file)))
         given = exchange.read_json(file)
         if isinstance(given, list) and all(isinstance(each, dict) and "conn_id" in each for each in given):
             return without_repeats([(str(each["conn_id"]), each) for each in given])
@@ -143,7 +143,7 @@ def _read(file: str) -> dict[str, Any]:
     return given
 
 
-def _assignments(text: str) -> list[tuple[str, Any]]:
+def assignments(text: str) -> list[tuple[str, Any]]:
     pairs = []
     for number, line in enumerate(map(str.strip, text.splitlines()), 1):
         conn_id, found, form = map(str.strip, line.partition("="))

@@ -10,9 +10,12 @@ from evflow.sdk import link, secrets
 from evflow.sdk.arguments import NOT_GIVEN
 
 
+def environment_names(kind: str, key: str) -> list[str]:
+    return [f"{prefix}_{kind}_{key.upper()}" for prefix in ("EVFLOW", "AIRFLOW")]
+
+
 def from_environment(kind: str, key: str) -> str | None:
-    names = (f"{prefix}_{kind}_{key.upper()}" for prefix in ("EVFLOW", "AIRFLOW"))
-    return next((os.environ[name] for name in names if name in os.environ), None)
+    return next((os.environ[name] for name in environment_names(kind, key) if name in os.environ), None)
 
 
 class Variable:
