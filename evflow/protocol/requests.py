@@ -77,4 +77,19 @@ class FindEvents:
     uri: str | None = None
 
 
-Request = StoreXCom | PullXComs | GetVariable | SetVariable | GetConnection | FindRun | FindInstances | FindEvents
+@dataclass
+class GetSettings:
+    """The server's settings, by name."""
+
+
+Request = (
+    StoreXCom
+    | PullXComs
+    | GetVariable
+    | SetVariable
+    | GetConnection
+    | FindRun
+    | FindInstances
+    | FindEvents
+    | GetSettings
+)

@@ -1,5 +1,7 @@
 """Answers to what user code asks from a worker."""
 
+from pathlib import Path
+
 from evflow.core import inputs
 from evflow.core.names import clean_label
 from evflow.core.records import Connection, Launch, Variable
@@ -8,13 +10,15 @@ from evflow.protocol import requests
 from evflow.protocol.messages import Reply
 from evflow.protocol.requests import Request
 from evflow.server.engine import Engine
+from evflow.server.settings import Settings
 from evflow.store import lookups
 from evflow.store.database import Store
 from evflow.store.queries import find_resource
 
 
 class Desk:
-    def __init__(self, engine: Engine, store: Store) -> None:
+    def __init__(self, engine: Engine, store: Store, settings: Settings) -> None:
+        self._settings = settings
         self._engine = engine
         self._look_up = store.look_up
 
@@ -40,6 +44,10 @@ class Desk:
                 return await self._set_variable(key, value, description)
             case requests.GetConnection(key):
                 return await self._look_up(find_resource, Connection, key)
+            case requests.GetSettings():
+                return {
+                    name: str(each) if isinstance(each, Path) else each for name, each in vars(self._settings).items()
+                }
             case requests.FindRun():
                 return await self._look_up(lookups.latest_run, **vars(request))
             case requests.FindInstances():

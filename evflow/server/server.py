@@ -60,7 +60,7 @@ class Server:
         self._file_triggers: dict[str, asyncio.Task[None]] = {}
         self.backend = Backend(settings, home, engine, store, Timetables(workers))
         self.loader = Loader(settings.dags, engine, workers, self._watcher, tasks)
-        desk = Desk(engine, store)
+        desk = Desk(engine, store, settings)
         workers.answer = desk.answer
         self._supervisor = Supervisor(engine, desk, home, executor, self.loader, tasks)
 

@@ -25,6 +25,14 @@ class Settings:
     port: int = 8080
     parallelism: int = 32
     executor: str = "local"
+    smtp_host: str = "localhost"
+    smtp_port: int = 25
+    smtp_starttls: bool = True
+    smtp_ssl: bool = False
+    smtp_user: str = ""
+    smtp_password: str = ""
+    smtp_mail_from: str = "evflow@localhost"
+    smtp_timeout: float = 30
     paused: bool = False
     no_auth: bool = False
     parse_timeout: float = 30
@@ -99,15 +107,26 @@ def _path(text: str) -> Path | None:
 
 
 _TRUTH = dict.fromkeys(["true", "yes", "on", "1"], True) | dict.fromkeys(["false", "no", "off", "0"], False)
+_FLAG = ("true or false", lambda text: _TRUTH.get(text.lower()))
+_HOST = ("a host name or an address", lambda text: text or None)
+_SECONDS = ("a positive number of seconds", lambda text: float(text) if 0 < float(text) < math.inf else None)
 # What each setting must be, and a reader that gives None or raises ValueError if it is not.
 _READERS: dict[str, tuple[str, Callable[[str], Any]]] = {
     "dags": ("a folder", _path),
     "home": ("a folder", _path),
-    "host": ("a host name or an address", lambda text: text or None),
+    "host": _HOST,
     "port": ("a number from 0 to 65535", lambda text: int(text) if 0 <= int(text) <= 65535 else None),
     "parallelism": ("a whole number of at least 1", lambda text: int(text) if int(text) >= 1 else None),
     "executor": (" or ".join(EXECUTORS), lambda text: text.lower() if text.lower() in EXECUTORS else None),
-    "paused": ("true or false", lambda text: _TRUTH.get(text.lower())),
-    "no_auth": ("true or false", lambda text: _TRUTH.get(text.lower())),
-    "parse_timeout": ("a positive number of seconds", lambda text: float(text) if 0 < float(text) < math.inf else None),
+    "paused": _FLAG,
+    "no_auth": _FLAG,
+    "parse_timeout": _SECONDS,
+    "smtp_host": _HOST,
+    "smtp_port": ("a number from 1 to 65535", lambda text: int(text) if 1 <= int(text) <= 65535 else None),
+    "smtp_starttls": _FLAG,
+    "smtp_ssl": _FLAG,
+    "smtp_user": ("a user name", str),
+    "smtp_password": ("a password", str),
+    "smtp_mail_from": ("a mail address", lambda text: text if "@" in text and text.isprintable() else None),
+    "smtp_timeout": _SECONDS,
 }
