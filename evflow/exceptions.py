@@ -1,12 +1,17 @@
 """Exceptions that DAG authors raise or catch."""
 
+from typing import Any
+
 __all__ = [
     "DagError",
     "EvflowError",
     "FailTask",
     "NotFoundError",
     "ParamError",
+    "RunAlreadyExists",
+    "SensorTimeout",
     "SkipTask",
+    "TaskDeferred",
     "TaskKilled",
     "TaskTimeout",
 ]
@@ -34,6 +39,30 @@ class SkipTask(EvflowError):
 
 class FailTask(EvflowError):
     """Raise this in a task to fail it without further retries."""
+
+
+class SensorTimeout(FailTask):
+    """A sensor has waited past its `timeout`."""
+
+
+class RunAlreadyExists(EvflowError):
+    """A run with the id or the logical date that was asked for is there already."""
+
+
+class TaskDeferred(BaseException):
+    """Raised by `self.defer(...)`. It is no `Exception`, so `except Exception` lets it pass."""
+
+    def __init__(
+        self,
+        *,
+        trigger: Any,
+        method_name: str | None,
+        kwargs: Any = None,
+        timeout: Any = None,
+        answer: str | None = None,
+    ) -> None:
+        self.trigger, self.method_name, self.kwargs, self.timeout = trigger, method_name, kwargs, timeout
+        self.answer = answer
 
 
 class TaskKilled(BaseException):

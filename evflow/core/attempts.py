@@ -1,6 +1,8 @@
 """Attempts: launching them as slots allow, stopping them, and what their end means for the task."""
 
-from evflow.core import callbacks, holds, instances, limits, tasks
+from dataclasses import replace
+
+from evflow.core import callbacks, deferrals, holds, instances, limits, tasks
 from evflow.core.effects import Kill, Notice, SetTimer
 from evflow.core.inputs import AttemptBegan, AttemptEnded, DeadlinePassed, PushXCom, Rendered
 from evflow.core.instants import SECOND
@@ -31,23 +33,39 @@ def launch_ready(state: State) -> None:
 
 def _launch(state: State, task: LiveTask) -> None:
     instance, run, spec = task.record, task.run, task.spec
-    instances.move(state, task, TaskState.RUNNING)
-    if instance.try_number:
-        state.save(Deletion(XCom, {"run": instance.run, "task_id": spec.task_id, "map_index": instance.map_index}))
-    instance.try_number += 1
-    instance.started_at, instance.ended_at, instance.pid = state.now, None, None
+    resumption, task.resumption = task.resumption, None
+    if (waiting := instance.waiting) and not resumption:  # what it had found was lost in a restart or an edit
+        return deferrals.defer(state, task, waiting.attempt, waiting.wait)
+    if not waiting and (wait := deferrals.wait_without_worker(task)):
+        return deferrals.defer(state, task, instances.begin_try(state, task), wait, is_log_new=True)
 
-    attempt_id, which = state.next_id(Attempt), (instance.task_id, instance.map_index, instance.try_number)
-    record = Attempt(attempt_id, instance.run, run.dag.dag_id, *which, state.now, spec.pool, spec.pool_slots)
+    instances.move(state, task, TaskState.RUNNING)
+    if waiting:
+        state.save(Deletion(Attempt, {"id": waiting.attempt.id}))
+        record = replace(waiting.attempt, id=state.next_id(Attempt), outcome=None, ended_at=None)
+        record.deadline = record.stop_cause = None
+    else:
+        record = instances.begin_try(state, task)
     state.save(record)
     add(state, record, task)
-    map_length = len(run.tasks[spec.task_id]) if spec.expansion else None
-    retries_left = spec.retries - instance.retries_used
-    state.emit(
-        Launch(
-            attempt_id, run.dag.spec.file, run.record, run.few_events, *which, spec.timeout, map_length, retries_left
-        )
+    deferrals.await_worker(state, task)
+    launch = Launch(
+        record.id,
+        run.dag.spec.file,
+        run.record,
+        run.few_events,
+        instance.task_id,
+        instance.map_index,
+        instance.try_number,
+        timeout=None if spec.timeout is None else spec.timeout - (state.now - record.started_at),
+        map_length=len(run.tasks[spec.task_id]) if spec.expansion else None,
+        retries_left=spec.retries - instance.retries_used,
+        log_id=record.log_id,
+        resumption=resumption,
+        sensing_since=instance.sensing_since,
+        clears=instance.clears,
     )
+    state.emit(launch)
 
 
 def add(state: State, record: Attempt, task: LiveTask | None) -> None:
@@ -68,7 +86,7 @@ def attempt_began(state: State, report: AttemptBegan) -> None:
     _note_process(attempt.task, report.pid, report.rendered)
     state.save(attempt.task.record)
     if (timeout := attempt.task.spec.timeout) is not None:
-        attempt.record.deadline = report.at + timeout
+        attempt.record.deadline = (attempt.record.started_at if attempt.task.record.waiting else report.at) + timeout
         state.save(attempt.record)
         state.emit(SetTimer(DeadlinePassed(report.attempt_id), attempt.record.deadline))
 
@@ -118,6 +136,8 @@ def attempt_ended(state: State, report: AttemptEnded) -> None:
         return
     record, task = attempt.record, attempt.task
     record.outcome, record.reason = _verdict(attempt, report)
+    if task and task.spec.sensing:
+        record.outcome = task.spec.sensing.soften(record.outcome)
     record.ended_at = state.now
     state.save(record)
     limits.release(state, limits.attempt_claims(record))
@@ -126,8 +146,8 @@ def attempt_ended(state: State, report: AttemptEnded) -> None:
     if task:
         task.attempt = None
         _note_process(task, report.pid, report.rendered)
-        _apply(state, task, record, report)
-        callbacks.owe_for_task(state, task.run, task.record, record)
+        apply(state, task, record, report)
+        callbacks.owe_for_task(state, task.run, task.record, record.id)
 
 
 def _verdict(attempt: LiveAttempt, report: AttemptEnded) -> tuple[Outcome, str | None]:
@@ -139,27 +159,45 @@ def _verdict(attempt: LiveAttempt, report: AttemptEnded) -> tuple[Outcome, str |
         return Outcome.INTERRUPTED, attempt.record.reason
     was_in_time = report.at is not None and report.at <= (attempt.record.deadline or 0)
     if cause is StopCause.TIMEOUT and not was_in_time:
-        return Outcome.FAILED, f"it timed out after its execution_timeout of {(task.spec.timeout or 0) / SECOND:g} s"
+        outcome = Outcome.SKIPPED if task.spec.sensing and task.spec.sensing.soft_fail else Outcome.FAILED
+        return outcome, f"it timed out after its execution_timeout of {(task.spec.timeout or 0) / SECOND:g} s"
+    if cause is StopCause.EXPIRY and report.outcome is not Outcome.SUCCESS:
+        return Outcome.FAILED_FOR_GOOD, expiry_reason(task)
     if cause is StopCause.SHUTDOWN and report.outcome in (Outcome.FAILED, Outcome.INTERRUPTED):
         return Outcome.INTERRUPTED, "the server was stopped"
     return report.outcome, report.reason
 
 
-def _apply(state: State, task: LiveTask, attempt: Attempt, report: AttemptEnded) -> None:
+def expiry_reason(task: LiveTask) -> str:
+    assert task.spec.sensing
+    last = f"; the last answer was: {task.answer}" if task.answer else ""
+    return f"it timed out after its timeout of {task.spec.sensing.timeout / SECOND:g} s{last}"
+
+
+def apply(state: State, task: LiveTask, attempt: Attempt, report: AttemptEnded) -> None:
     instance, reason = task.record, attempt.reason
     match attempt.outcome:
         case Outcome.SUCCESS:
             for key, value in report.xcoms.items():
                 _save_xcom(state, task, key, value)
             tasks.succeed(state, task, report)
+        case Outcome.DEFERRED:
+            assert report.wait
+            deferrals.defer(state, task, attempt, report.wait)
+            if reason:
+                deferrals.note_answer(state, task, reason)
         case Outcome.SKIPPED:
             instances.finish(state, task, TaskState.SKIPPED, reason)
         case Outcome.REMOVED:
             instance.try_number -= 1
             instances.finish(state, task, TaskState.REMOVED, reason)
+        case Outcome.UNSTARTED if instance.waiting:
+            task.run.dag.loaded = False
+            deferrals.defer(state, task, attempt, instance.waiting.wait)
         case Outcome.UNSTARTED:
             instance.try_number -= 1
             instance.started_at = None
+            instance.sensing_since = instance.sensing_since if instance.try_number else None
             task.run.dag.loaded = False
             tasks.schedule(state, task, reason)
         case Outcome.INTERRUPTED:
@@ -167,22 +205,26 @@ def _apply(state: State, task: LiveTask, attempt: Attempt, report: AttemptEnded)
         case Outcome.FAILED if instance.retries_used < task.spec.retries:
             _announce(state, task, f"failed and will be retried: {reason}")
             tasks.retry_later(state, task, reason)
+            task.patience = 0
+            deferrals.set_expiry(state, task)
         case _:
-            _fail(state, task, reason)
+            fail(state, task, reason)
 
 
 def _recover(state: State, task: LiveTask, attempt: Attempt) -> None:
     task.record.crashes += attempt.stop_cause is not StopCause.SHUTDOWN
     if task.spec.on_interrupt == "fail":
-        _fail(state, task, f'{attempt.reason}, and the task has on_interrupt="fail"')
+        fail(state, task, f'{attempt.reason}, and the task has on_interrupt="fail"')
     elif task.record.crashes > MAX_CRASHES:
-        _fail(state, task, f"{attempt.reason}; it has been interrupted {task.record.crashes} times")
+        fail(state, task, f"{attempt.reason}; it has been interrupted {task.record.crashes} times")
+    elif task.record.waiting:  # only its last stretch is repeated
+        deferrals.defer(state, task, attempt, task.record.waiting.wait)
     else:
         _announce(state, task, f"was interrupted and will run again: {attempt.reason}")
         tasks.schedule(state, task, attempt.reason)
 
 
-def _fail(state: State, task: LiveTask, reason: str | None) -> None:
+def fail(state: State, task: LiveTask, reason: str | None) -> None:
     _announce(state, task, f"failed: {reason}")
     instances.finish(state, task, TaskState.FAILED, reason)
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from evflow.core import limits
 from evflow.core.effects import Notice
 from evflow.core.inputs import CallbackEnded
-from evflow.core.records import NOT_MAPPED, Attempt, Callback, Deletion, Launch, TaskInstance
+from evflow.core.records import NOT_MAPPED, Callback, Deletion, Launch, TaskInstance
 from evflow.core.state import LiveRun, State
 from evflow.core.states import MAX_CRASHES, Outcome, RunState, TaskState
 
@@ -18,13 +18,13 @@ CALLBACK_FOR = {
 }
 
 
-def owe_for_task(state: State, run: LiveRun, instance: TaskInstance, attempt: Attempt) -> None:
-    """For the state that the attempt has left the task in."""
+def owe_for_task(state: State, run: LiveRun, instance: TaskInstance, attempt_id: int) -> None:
+    """For the state that the task has come to. `attempt_id` is 0 if no process brought it there."""
     name = CALLBACK_FOR.get(instance.state)
-    if name in run.graph.tasks[attempt.task_id].callbacks:
-        which = attempt.task_id, attempt.map_index, attempt.try_number
-        launch = Launch(attempt.id, "", run.record, run.few_events, *which, callback=name, reason=instance.reason)
-        _owe(state, launch)
+    if name in run.graph.tasks[instance.task_id].callbacks:
+        which = instance.task_id, instance.map_index, instance.try_number
+        launch = Launch(attempt_id, "", run.record, run.few_events, *which, callback=name, reason=instance.reason)
+        _owe(state, replace(launch, log_id=instance.log_id))
 
 
 def owe_for_run(state: State, run: LiveRun) -> None:

@@ -8,7 +8,7 @@ from evflow.core import attempts, callbacks, instances, runs
 from evflow.core.history import RunContents, WholeRun
 from evflow.core.inputs import BackfillAgain, ClearTasks, DeleteRun, MarkRun, MarkTasks, RunDeadlinePassed, SetNote
 from evflow.core.instants import SECOND
-from evflow.core.records import NOT_MAPPED, Attempt, Deletion, Run, RunEvent, TaskInstance, XCom
+from evflow.core.records import NOT_MAPPED, Attempt, Deletion, Run, RunEvent, TaskInstance, Triggering, XCom
 from evflow.core.refusals import Conflict, NotFound, UnknownRun
 from evflow.core.specs import Graph
 from evflow.core.state import LiveRun, State
@@ -17,7 +17,7 @@ from evflow.core.states import FAILED_TASK_STATES, FINISHED_TASK_STATES, RunStat
 
 def clear_tasks(state: State, request: ClearTasks) -> Run:
     dag = state.active_dag(request.dag_id)
-    contents = _open(state, request.dag_id, request.run_id)
+    contents = open_run(state, request.dag_id, request.run_id)
     wanted = None if request.instances is None else set(request.instances)
     for record in contents.instances:
         if wanted is None or (record.task_id, record.map_index) in wanted:
@@ -40,7 +40,7 @@ def backfill_again(state: State, request: BackfillAgain) -> Run:
 
 
 def mark_tasks(state: State, request: MarkTasks) -> Run:
-    contents = _open(state, request.dag_id, request.run_id)
+    contents = open_run(state, request.dag_id, request.run_id)
     marked = set(request.instances)
     downstream = descendants(contents.graph, {task_id for task_id, _ in marked})
     for record in contents.instances:
@@ -53,7 +53,7 @@ def mark_tasks(state: State, request: MarkTasks) -> Run:
 
 
 def mark_run(state: State, request: MarkRun) -> Run:
-    contents = _open(state, request.dag_id, request.run_id)
+    contents = open_run(state, request.dag_id, request.run_id)
     run = contents.run
     if request.state is RunState.QUEUED:
         _reopen(run)
@@ -64,7 +64,7 @@ def mark_run(state: State, request: MarkRun) -> Run:
         if request.state is RunState.SUCCESS and record.state not in (TaskState.SUCCESS, TaskState.REMOVED):
             instances.set_state(state, record, TaskState.SUCCESS, f"its run {reason}")
         elif record.state not in FINISHED_TASK_STATES:
-            to = TaskState.FAILED if record.state is TaskState.RUNNING else TaskState.SKIPPED
+            to = TaskState.FAILED if record.state in (TaskState.RUNNING, TaskState.DEFERRED) else TaskState.SKIPPED
             instances.set_state(state, record, to, f"its run {reason}")
     runs.record_end(state, run, request.state, f"it {reason}")
     return _close(state, contents)
@@ -80,11 +80,11 @@ def run_deadline_passed(state: State, timer: RunDeadlinePassed) -> None:
     limit = (run.dag.spec.run_timeout or 0) / SECOND
     runs.record_end(state, run.record, RunState.FAILED, f"it timed out after its dagrun_timeout of {limit:g} s")
     callbacks.owe_for_run(state, run)
-    _close(state, _contents_of(run))
+    _close(state, contents_of(run))
 
 
 def set_note(state: State, request: SetNote) -> None:
-    contents = _open(state, request.dag_id, request.run_id)
+    contents = open_run(state, request.dag_id, request.run_id)
     targets: list[Run | TaskInstance] = [contents.run]
     if request.instance:
         targets = [each for each in contents.instances if (each.task_id, each.map_index) == request.instance]
@@ -96,12 +96,12 @@ def set_note(state: State, request: SetNote) -> None:
 
 
 def delete_run(state: State, request: DeleteRun) -> None:
-    run = _open(state, request.dag_id, request.run_id).run
+    run = open_run(state, request.dag_id, request.run_id).run
     busy = [each.record.run for each in state.attempts.values()] + [c.launch.run.id for c in state.callbacks.values()]
     if run.ended_at is None or run.id in busy:
         raise Conflict(f"The run {run.run_id!r} has not ended. Cancel it first, and wait for its tasks to stop.")
     state.save(run)  # which tells the history mechanism that answers about it are outdated
-    for kind in (XCom, Attempt, TaskInstance, RunEvent):
+    for kind in (XCom, Triggering, Attempt, TaskInstance, RunEvent):
         state.save(Deletion(kind, {"run": run.id}))
     state.save(Deletion(Run, {"id": run.id}))
     instances.wake_later_runs(state, state.dags[run.dag_id], run.id)
@@ -116,24 +116,25 @@ def descendants(graph: Graph, task_ids: set[str]) -> set[str]:
     return found
 
 
-def _open(state: State, dag_id: str, run_id: str) -> RunContents:
+def open_run(state: State, dag_id: str, run_id: str) -> RunContents:
     dag = state.dags.get(dag_id)
     for run in (*dag.running.values(), *dag.queued) if dag else ():
         if run.record.run_id == run_id:
-            return _contents_of(run)
+            return contents_of(run)
     if contents := state.recall(WholeRun(dag_id, run_id)):
         return contents
     raise UnknownRun(dag_id, run_id)
 
 
-def _contents_of(run: LiveRun) -> RunContents:
+def contents_of(run: LiveRun) -> RunContents:
     return RunContents(run.record, run.graph, [*(task.record for task in run.instances()), *run.strays], run.events)
 
 
 def _clear(state: State, record: TaskInstance) -> None:
     instances.set_state(state, record, TaskState.NONE, None)
     record.retries_used = record.crashes = 0
-    record.started_at = record.ended_at = record.pid = record.length = None
+    record.started_at = record.ended_at = record.pid = record.length = record.sensing_since = None
+    record.clears += 1
     record.skips, record.rendered, record.map_label = [], {}, None
 
 
@@ -173,7 +174,7 @@ def _close(state: State, contents: RunContents) -> Run:
             attempts.link(attempt, new.tasks[task.record.task_id][task.record.map_index])
         else:
             attempts.supersede(state, attempt, task.record.reason or "it was cleared")
-            callbacks.owe_for_task(state, task.run, task.record, attempt.record)
+            callbacks.owe_for_task(state, task.run, task.record, attempt.record.id)
     if new and record.state is RunState.RUNNING:
         runs.judge_all(state, new)
     instances.wake_later_runs(state, dag, record.id)

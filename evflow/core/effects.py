@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 from evflow.core.inputs import Input
 from evflow.core.instants import Instant, Interval
-from evflow.core.records import Launch, Resource
+from evflow.core.records import Launch, Resource, Run
 from evflow.core.specs import FileFeed
+from evflow.core.wait_specs import Sensing, Wait
 
 
 @dataclass(frozen=True)
@@ -53,4 +54,31 @@ class ResourceChanged:
     key: str
 
 
-Effect = Launch | Kill | SetTimer | WatchFiles | FindTick | ResourceChanged | Notice
+@dataclass(frozen=True, slots=True)
+class StartWait:
+    """Look until there is an outcome, and submit WaitAnswered for each answer that differs from the last."""
+
+    attempt_id: int
+    wait: Wait
+    run: Run
+    file: str
+    log_id: int
+    since: Instant  # a sensor's first try, or else this one
+    sensing: Sensing | None
+
+
+@dataclass(frozen=True)
+class StopWait:
+    attempt_id: int
+
+
+@dataclass(frozen=True)
+class Log:
+    """A line for a task's log."""
+
+    log_id: int
+    text: str
+    is_new: bool = False
+
+
+Effect = Launch | Kill | StartWait | StopWait | Log | SetTimer | WatchFiles | FindTick | ResourceChanged | Notice

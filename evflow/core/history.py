@@ -67,6 +67,16 @@ class RunBefore(Question[Run | None]):
     is_scheduled: bool
 
 
+@dataclass(frozen=True)
+class RunTriggeredBy(Question[Run | None]):
+    """Never outdated: only one attempt of a task runs at a time, and it asks one thing after another."""
+
+    run: int
+    task_id: str
+    map_index: int
+    call: str
+
+
 @dataclass
 class RunContents:
     run: Run

@@ -2,13 +2,14 @@
 
 from typing import NamedTuple
 
-from evflow.core import limits, readiness
+from evflow.core import deferrals, limits, readiness
 from evflow.core.conditions import in_words, unmet
-from evflow.core.instants import iso
+from evflow.core.instants import SECOND, iso
 from evflow.core.ready_queue import Gate
 from evflow.core.records import Callback
 from evflow.core.state import LiveDag, LiveRun, LiveTask, State
 from evflow.core.states import RunState, RunType, TaskState
+from evflow.core.wait_specs import OTHER_DAG
 
 
 class Closed(NamedTuple):
@@ -95,6 +96,26 @@ def task_gate(state: State, task: LiveTask) -> Closed | None:
     return None
 
 
+def may_wait_at_once(state: State, task: LiveTask) -> bool:
+    """A wait takes no slot, so limits on those do not apply. Otherwise it has to queue like any task."""
+    pool, run = state.pools.get(task.spec.pool), task.run
+    is_ending = state.in_use[limits.of_instance(run.record.id, task.spec.task_id, task.record.map_index)]
+    return pool is not None and not pool.include_deferred and not is_ending and not dag_hold(state, run.dag, run)
+
+
+def wait_hold(state: State, task: LiveTask) -> str:
+    assert task.record.waiting
+    wait, deadlines = task.record.waiting.wait, [deferrals.sensor_deadline(task), deferrals.try_deadline(task)]
+    parts = [f"waiting for {wait.what}"]
+    if deadline := min(filter(None, deadlines), default=None):
+        parts[0] += f" until {iso(deadline - deadline % SECOND)}"
+    if task.answer:
+        parts.append(task.answer)
+    if wait.kind == OTHER_DAG and (other := state.dags.get(wait.arguments["dag_id"])) and other.record.pause_reason:
+        parts.append(f"that DAG is paused; go ahead with: evflow dags unpause {other.dag_id}")
+    return "; ".join(parts)
+
+
 def callback_gate(state: State, callback: Callback) -> Closed | None:
     launch = callback.launch
     if hold := code_hold(state, state.dags[launch.run.dag_id]):
@@ -108,6 +129,8 @@ def task_hold(state: State, task: LiveTask) -> str | None:
     if record.state is TaskState.SCHEDULED:
         closed = task_gate(state, task)
         return closed.reason if closed else slot_hold(state)
+    if record.state is TaskState.DEFERRED:
+        return wait_hold(state, task)
     if record.state is TaskState.UP_FOR_RETRY and record.retry_at:
         return f"{record.reason}; it is tried again at {iso(record.retry_at)}"
     if record.state is not TaskState.NONE:

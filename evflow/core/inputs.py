@@ -1,13 +1,15 @@
 """Everything that can happen to the core. Requests are named as orders, reports in the past tense."""
 
 from dataclasses import dataclass, field
+from typing import Literal
 
 from evflow.core.instants import Instant, Interval
 from evflow.core.plain import Json
-from evflow.core.records import Resource
+from evflow.core.records import Launch, Resource
 from evflow.core.specs import DagSpec
 from evflow.core.states import Outcome, RunState, TaskState
 from evflow.core.timetable import Tick
+from evflow.core.wait_specs import Answer, Wait
 
 
 class Input:
@@ -215,6 +217,29 @@ class AttemptEnded(Input):
     skips: list[str] = field(default_factory=list)
     rendered: Rendered | None = None
     at: Instant | None = None  # if it may be handled much later
+    wait: Wait | None = None  # if it is deferred; the reason is then its last answer, if it has one
+
+
+@dataclass(frozen=True)
+class TriggerFromTask(Input):
+    launch: Launch
+    call: str  # as in Triggering
+    request: TriggerRun
+    reset: Literal["all", "failed"] | None  # which tasks to clear if the run exists
+
+
+@dataclass(frozen=True)
+class CheckOtherDag(Input):
+    """The reply is the Answer."""
+
+    arguments: dict[str, Json]
+    logical_date: Instant
+
+
+@dataclass(frozen=True)
+class WaitAnswered(Input):
+    attempt_id: int
+    answer: Answer
 
 
 @dataclass(frozen=True)
@@ -282,6 +307,18 @@ class RetryDue(Input):
     run: int
     task_id: str
     map_index: int
+
+
+@dataclass(frozen=True)
+class ExpiryDue(Input):
+    run: int
+    task_id: str
+    map_index: int
+
+
+@dataclass(frozen=True)
+class OtherDagDue(Input):
+    attempt_id: int
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,11 @@
 """A run's task instances coming, changing state and going, with the counts that others are judged by."""
 
-from evflow.core import readiness
-from evflow.core.effects import SetTimer
-from evflow.core.inputs import PastDue, RetryDue
-from evflow.core.records import NOT_MAPPED, Deletion, TaskInstance
+from evflow.core import limits, readiness
+from evflow.core.effects import SetTimer, StopWait
+from evflow.core.inputs import ExpiryDue, PastDue, RetryDue
+from evflow.core.records import NOT_MAPPED, Attempt, Deletion, TaskInstance, XCom
 from evflow.core.state import LiveDag, LiveRun, LiveTask, State
-from evflow.core.states import FINISHED_TASK_STATES, TASK_TRANSITIONS, TaskState
+from evflow.core.states import FINISHED_TASK_STATES, TASK_TRANSITIONS, Outcome, TaskState
 
 
 def add(run: LiveRun, record: TaskInstance) -> LiveTask:
@@ -33,10 +33,43 @@ def set_state(state: State, record: TaskInstance, to: TaskState, reason: str | N
     if record.retry_at is not None:
         record.retry_at = None
         set_retry_timer(state, record)
+    if record.waiting or record.sensing_since is not None:
+        _leave_waiting(state, record, to, reason)
     if to in FINISHED_TASK_STATES:
         record.started_at, record.ended_at = record.started_at or state.now, state.now
     record.state, record.reason, record.updated_at = to, reason, state.now
     state.save(record)
+
+
+def _leave_waiting(state: State, record: TaskInstance, to: TaskState, reason: str | None) -> None:
+    attempt = record.waiting.attempt if record.waiting else None
+    if attempt and (live := state.waits.pop(attempt.id, None)):
+        state.emit(StopWait(attempt.id))
+        limits.release(state, live.claims or {})
+        for key in live.awaits:
+            state.awaited[key].discard(attempt.id)
+            if not state.awaited[key]:
+                del state.awaited[key]
+    if to in (TaskState.SCHEDULED, TaskState.RUNNING, TaskState.DEFERRED):
+        return
+    if attempt and attempt.outcome is Outcome.DEFERRED and record.state is not TaskState.RUNNING:
+        attempt.outcome, attempt.reason, attempt.ended_at = Outcome.INTERRUPTED, reason or "it was cleared", state.now
+        state.save(attempt)
+    record.waiting = None
+    if to is not TaskState.UP_FOR_RETRY:
+        state.emit(SetTimer(ExpiryDue(record.run, record.task_id, record.map_index), None))
+
+
+def begin_try(state: State, task: LiveTask) -> Attempt:
+    record, spec, attempt_id = task.record, task.spec, state.next_id(Attempt)
+    if record.try_number:
+        state.save(Deletion(XCom, {"run": record.run, "task_id": spec.task_id, "map_index": record.map_index}))
+    record.try_number += 1
+    record.started_at, record.ended_at, record.pid, record.log_id = state.now, None, None, attempt_id
+    if spec.sensing and record.sensing_since is None:
+        record.sensing_since = state.now
+    which = task.run.dag.dag_id, record.task_id, record.map_index, record.try_number
+    return Attempt(attempt_id, record.run, *which, state.now, attempt_id, spec.pool, spec.pool_slots)
 
 
 def set_retry_timer(state: State, record: TaskInstance) -> None:

@@ -16,6 +16,7 @@ from evflow.core import (
     files,
     inputs,
     limits,
+    other_dags,
     past,
     removal,
     resources,
@@ -23,6 +24,7 @@ from evflow.core import (
     runs,
     tasks,
     ticks,
+    wait_ends,
 )
 from evflow.core.effects import SetTimer
 from evflow.core.history import Facts
@@ -50,6 +52,11 @@ _HANDLERS: dict[type[inputs.Input], Callable[[State, Any], Any]] = {
     inputs.DeleteResource: resources.delete_resource,
     inputs.CallbackEnded: callbacks.callback_ended,
     inputs.TickFound: ticks.tick_found,
+    inputs.WaitAnswered: wait_ends.wait_answered,
+    inputs.ExpiryDue: wait_ends.expiry_due,
+    inputs.TriggerFromTask: other_dags.trigger_from_task,
+    inputs.CheckOtherDag: other_dags.check,
+    inputs.OtherDagDue: other_dags.other_dag_due,
     inputs.PastDue: past.past_due,
     inputs.RunDeadlinePassed: edits.run_deadline_passed,
     inputs.AttemptBegan: attempts.attempt_began,
@@ -76,6 +83,8 @@ class Core:
         state.step.reply = _HANDLERS[type(input)](state, input)
         _settle(state)
         attempts.launch_ready(state)
+        if state.awaited:
+            other_dags.wake(state)
         return state.step
 
 

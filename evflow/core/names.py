@@ -25,6 +25,13 @@ def clean_label(what: str, text: object, limit: int = MAX_LABEL_LENGTH) -> str:
     return label
 
 
+def clean_run_id(text: object) -> str:
+    run_id = clean_label("A run id", text)
+    if run_id in ("~", ".", "..") or "/" in run_id:
+        raise ValueError(f"A run id cannot be {run_id!r}, as it has to fit into a URL's path. Choose another")
+    return run_id
+
+
 def normalise_uri(text: object, what: str = "a dataset URI") -> str:
     """Scheme case, trailing slashes and query order make no other dataset; all else is taken literally."""
     uri = clean_label(what, text, MAX_URI_LENGTH)

@@ -6,6 +6,7 @@ from evflow.core.instants import Duration, Instant, Interval
 from evflow.core.plain import Json
 from evflow.core.specs import DEFAULT_POOL, DagSpec, Graph
 from evflow.core.states import DeliveryState, EventSource, Outcome, RunState, RunType, StopCause, TaskState
+from evflow.core.wait_specs import Resumption, Wait
 
 NOT_MAPPED = -1
 RETURN_VALUE = "return_value"
@@ -118,6 +119,33 @@ class RunEvent:
 
 
 @dataclass
+class Attempt:
+    id: int
+    run: int
+    dag_id: str
+    task_id: str
+    map_index: int
+    try_number: int
+    started_at: Instant
+    log_id: int  # the id of its try's first attempt
+    pool: str = DEFAULT_POOL
+    pool_slots: int = 1
+    deadline: Instant | None = None
+    stop_cause: StopCause | None = None
+    outcome: Outcome | None = None
+    reason: str | None = None
+    ended_at: Instant | None = None
+
+
+@dataclass
+class Waiting:
+    """A try that has been deferred, until it ends."""
+
+    wait: Wait
+    attempt: Attempt  # the one that deferred it
+
+
+@dataclass
 class TaskInstance:
     run: int
     task_id: str
@@ -138,24 +166,22 @@ class TaskInstance:
     note: str | None = None
     rendered: dict[str, Json] = field(default_factory=dict)  # its templated fields, cut short and without secrets
     map_label: str | None = None  # its rendered map_index_template
+    log_id: int | None = None  # of its last try
+    waiting: Waiting | None = None
+    sensing_since: Instant | None = None  # a sensor's deadline counts from its first try
+    clears: int = 0
 
 
 @dataclass
-class Attempt:
-    id: int
+class Triggering:
+    """A task has started or reset a run. `call` tells one such deed from the same deed repeated after a crash."""
+
     run: int
-    dag_id: str
     task_id: str
     map_index: int
-    try_number: int
-    started_at: Instant
-    pool: str = DEFAULT_POOL
-    pool_slots: int = 1
-    deadline: Instant | None = None
-    stop_cause: StopCause | None = None
-    outcome: Outcome | None = None
-    reason: str | None = None
-    ended_at: Instant | None = None
+    call: str
+    target_dag_id: str
+    target_run_id: str
 
 
 @dataclass
@@ -197,6 +223,10 @@ class Launch:
     callback_id: int | None = None
     callback: str | None = None
     reason: str | None = None  # why the task or the run ended as it did
+    log_id: int | None = None  # None for a DAG's callback
+    resumption: Resumption | None = None
+    sensing_since: Instant | None = None
+    clears: int = 0
 
 
 @dataclass
@@ -252,6 +282,7 @@ Record = (
     | RunEvent
     | TaskInstance
     | Attempt
+    | Triggering
     | XCom
     | SeenFile
     | Callback

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from evflow.core import attempts, bus, callbacks, files, instances, removal, runs, subscriptions, ticks
+from evflow.core import attempts, bus, callbacks, deferrals, files, instances, removal, runs, subscriptions, ticks
 from evflow.core.effects import Kill, SetTimer
 from evflow.core.history import RunContents
 from evflow.core.inputs import AttemptEnded, CallbackEnded, CoreRebuilt, DeadlinePassed, ServerStarted, StopServer
@@ -87,6 +87,11 @@ def _resume(state: State) -> None:
         for task in run.instances():
             if task.record.state is TaskState.UP_FOR_RETRY:
                 instances.set_retry_timer(state, task.record)
+                deferrals.set_expiry(state, task)
+            elif task.record.state is TaskState.DEFERRED:
+                deferrals.arm(state, task)
+            elif task.record.state in (TaskState.SCHEDULED, TaskState.RUNNING):
+                deferrals.await_worker(state, task)
 
 
 def stop_server(state: State, _: StopServer) -> None:

@@ -4,7 +4,7 @@ from bisect import insort
 from collections.abc import Sequence
 from typing import Any
 
-from evflow.core import bus, callbacks, holds, instances, tasks
+from evflow.core import bus, callbacks, deferrals, holds, instances, tasks
 from evflow.core.effects import Notice, SetTimer
 from evflow.core.history import RunContents, RunWithDate, RunWithId
 from evflow.core.inputs import BackfillRun, ReviewDue, RunDeadlinePassed, TriggerRun
@@ -18,7 +18,7 @@ from evflow.core.states import FAILED_TASK_STATES, DeliveryState, RunState, RunT
 _RESERVED_PREFIXES = ("scheduled__", "dataset_triggered__", "backfill__")
 
 
-def trigger_run(state: State, request: TriggerRun) -> Run:
+def trigger_run(state: State, request: TriggerRun, cause: str = "a request") -> Run:
     dag = state.active_dag(request.dag_id)
     if request.run_id is not None and request.run_id.startswith(_RESERVED_PREFIXES):
         raise Invalid(f"Run ids that start like {request.run_id!r} are kept for evflow's own runs. Choose another.")
@@ -32,9 +32,7 @@ def trigger_run(state: State, request: TriggerRun) -> Run:
             raise Conflict(f"The run {twin.run_id!r} already has the logical date {iso(date)}. Choose another.")
 
     interval = request.interval or (dag.timetable.manual_interval(date) if dag.timetable else Interval(date, date))
-    run = create(
-        state, dag, RunType.MANUAL, date, interval, "a request", run_id=run_id, conf=request.conf, note=request.note
-    )
+    run = create(state, dag, RunType.MANUAL, date, interval, cause, run_id=run_id, conf=request.conf, note=request.note)
     state.review(dag)
     return run.record
 
@@ -146,6 +144,8 @@ def load(state: State, contents: RunContents) -> LiveRun:
             run.strays.append(instance)
         elif (task := instances.add(run, instance)).record.state is TaskState.SCHEDULED:
             tasks.enqueue(state, task)
+        elif instance.state is TaskState.DEFERRED:
+            deferrals.register(state, task)
     if record.state is RunState.QUEUED:
         insort(dag.queued, run, key=lambda each: each.record.logical_date)
     else:

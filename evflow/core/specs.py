@@ -6,6 +6,7 @@ from typing import Any, Literal
 from evflow.core.instants import Duration, Instant
 from evflow.core.plain import Json
 from evflow.core.trigger_rules import TriggerRule
+from evflow.core.wait_specs import Sensing, Wait
 
 # A URI, {"all": [conditions]} or {"any": [conditions]}.
 Condition = Any
@@ -55,6 +56,8 @@ class TaskSpec:
     is_teardown: bool = False
     decides_run: bool = True  # False for a teardown whose failure leaves the run alone
     setups: list[str] = field(default_factory=list)  # upstream at any distance, and not yet torn down
+    sensing: Sensing | None = None
+    wait: Wait | None = None  # if it is known without a worker
     display: dict[str, Json] = field(default_factory=dict)  # what is only shown: module, colours, docs, edge labels
 
 

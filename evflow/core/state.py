@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict, deque
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
 
@@ -30,6 +30,7 @@ from evflow.core.refusals import UnknownDag
 from evflow.core.specs import ALIAS_PREFIX, DagSpec, Graph, TaskSpec
 from evflow.core.states import TaskState
 from evflow.core.timetable import Timetable, TimetableFactory
+from evflow.core.wait_specs import Resumption
 
 Answer = TypeVar("Answer")
 
@@ -119,6 +120,18 @@ class LiveTask:
     run: LiveRun
     spec: TaskSpec
     attempt: LiveAttempt | None = None
+    # None of the rest is stored: after a restart, the task just looks again.
+    resumption: Resumption | None = None
+    answer: str | None = None  # the last
+    answers: int = 0
+    patience: Instant = 0  # it does not expire before this
+
+
+@dataclass(eq=False, slots=True)
+class LiveWait:
+    task: LiveTask
+    claims: dict[Hashable, int] | None  # if its pool counts deferred tasks
+    awaits: Sequence[Hashable] = ()  # its keys in `State.awaited`
 
 
 @dataclass(eq=False)
@@ -145,6 +158,8 @@ class State:
     import_failures: dict[str, ImportFailure] = field(default_factory=dict)
     runs: dict[int, LiveRun] = field(default_factory=dict)
     attempts: dict[int, LiveAttempt] = field(default_factory=dict)
+    waits: dict[int, LiveWait] = field(default_factory=dict)  # by the attempt that began each
+    awaited: dict[Hashable, set[int]] = field(default_factory=dict)  # waits for other DAGs; see other_dags.py
     callbacks: dict[int, Callback] = field(default_factory=dict)
     pools: dict[str, Pool] = field(default_factory=dict)
     ready: ReadyQueue[LiveTask | Callback] = field(default_factory=ReadyQueue)

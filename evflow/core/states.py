@@ -21,6 +21,7 @@ class TaskState(StrEnum):
     NONE = "none"  # waits for its run to start, or for its upstream tasks
     SCHEDULED = "scheduled"  # waits for a slot
     RUNNING = "running"
+    DEFERRED = "deferred"  # waits for something outside, with no process and no slot
     UP_FOR_RETRY = "up_for_retry"
     SUCCESS = "success"
     FAILED = "failed"
@@ -33,22 +34,31 @@ class TaskState(StrEnum):
 TASK_TRANSITIONS: dict[TaskState, set[TaskState]] = {
     TaskState.NONE: {
         TaskState.SCHEDULED,
+        TaskState.DEFERRED,
         TaskState.SUCCESS,
         TaskState.FAILED,
         TaskState.SKIPPED,
         TaskState.UPSTREAM_FAILED,
         TaskState.REMOVED,
     },
-    TaskState.SCHEDULED: {TaskState.RUNNING},
+    TaskState.SCHEDULED: {TaskState.RUNNING, TaskState.DEFERRED, TaskState.FAILED, TaskState.SKIPPED},
     TaskState.RUNNING: {
         TaskState.SCHEDULED,
+        TaskState.DEFERRED,
         TaskState.UP_FOR_RETRY,
         TaskState.SUCCESS,
         TaskState.FAILED,
         TaskState.SKIPPED,
         TaskState.REMOVED,
     },
-    TaskState.UP_FOR_RETRY: {TaskState.SCHEDULED},
+    TaskState.DEFERRED: {
+        TaskState.SCHEDULED,
+        TaskState.UP_FOR_RETRY,
+        TaskState.SUCCESS,
+        TaskState.FAILED,
+        TaskState.SKIPPED,
+    },
+    TaskState.UP_FOR_RETRY: {TaskState.SCHEDULED, TaskState.FAILED, TaskState.SKIPPED},
 }
 FINISHED_TASK_STATES = frozenset(TaskState) - TASK_TRANSITIONS.keys()
 FAILED_TASK_STATES = frozenset({TaskState.FAILED, TaskState.UPSTREAM_FAILED})
@@ -64,6 +74,7 @@ class Outcome(StrEnum):
     FAILED = "failed"
     FAILED_FOR_GOOD = "failed_for_good"  # the task asked not to be retried
     SKIPPED = "skipped"
+    DEFERRED = "deferred"  # its try goes on as a wait
     REMOVED = "removed"  # its DAG no longer has the task
     INTERRUPTED = "interrupted"  # through no fault of the task
     UNSTARTED = "unstarted"  # none of the task's code ran, so it is no try
@@ -73,6 +84,7 @@ class StopCause(StrEnum):
     """Why the server told an attempt to stop."""
 
     TIMEOUT = "timeout"
+    EXPIRY = "expiry"  # of a sensor's deadline
     SUPERSEDED = "superseded"
     SHUTDOWN = "shutdown"
 

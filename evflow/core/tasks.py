@@ -1,8 +1,9 @@
 """A task instance's way through its run: judged, scheduled, retried, and ended with its events."""
 
+import math
 import zlib
 
-from evflow.core import bus, instances, mapping, past, readiness
+from evflow.core import bus, deferrals, holds, instances, mapping, past, readiness
 from evflow.core.inputs import AttemptEnded, OutletEvent, RetryDue
 from evflow.core.instants import SECOND, Duration
 from evflow.core.specs import ALIAS_PREFIX, DatasetSpec
@@ -48,6 +49,8 @@ def _judge(state: State, task: LiveTask) -> None:
     elif spec.is_empty:
         task.record.try_number += 1
         succeed(state, task, _NO_REPORT)
+    elif (wait := deferrals.wait_without_worker(task)) and holds.may_wait_at_once(state, task):
+        deferrals.defer(state, task, instances.begin_try(state, task), wait, is_log_new=True)
     else:
         schedule(state, task)
 
@@ -59,7 +62,9 @@ def schedule(state: State, task: LiveTask, reason: str | None = None) -> None:
 
 
 def enqueue(state: State, task: LiveTask) -> None:
-    state.ready.add(task, (-task.spec.priority, task.run.record.logical_date))
+    """Sensors' checks come last: there may be no end to them, and other tasks must still get their turn."""
+    is_check = task.record.waiting and task.record.waiting.wait.is_check
+    state.ready.add(task, (math.inf, 0) if is_check else (-task.spec.priority, task.run.record.logical_date))
 
 
 def retry_later(state: State, task: LiveTask, reason: str | None) -> None:

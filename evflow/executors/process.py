@@ -6,10 +6,14 @@ import asyncio
 import signal
 import socket
 from collections import deque
+from collections.abc import Awaitable
 from itertools import count
+from typing import TypeVar
 
 from evflow.protocol.messages import ChildExited, Decoder, Fork, Hello, Message, Order, encode
 from evflow.protocol.roster import Roster, kill_group
+
+Result = TypeVar("Result")
 
 _serials = count()
 
@@ -59,6 +63,17 @@ class Process:
         while not self._inbox:
             await self._wait()
         return self._inbox.popleft()
+
+    async def unless_ended(self, work: Awaitable[Result]) -> Result:
+        """For slow work on the process's behalf. Raises ProcessEnded as soon as there is no more point in it."""
+        task = asyncio.ensure_future(work)
+        task.add_done_callback(lambda _: self._news.set())
+        try:
+            while not task.done():
+                await self._wait()
+            return task.result()
+        finally:
+            task.cancel()
 
     def send(self, order: Order, attached: socket.socket | None = None) -> None:
         self._outbox.append((memoryview(encode(order)), attached))

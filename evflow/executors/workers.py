@@ -14,7 +14,7 @@ import socket
 import subprocess
 import sys
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -58,6 +58,7 @@ class Workers:
         self._library_hosts: dict[Packages, Process] = {}
         self._preloads: dict[Packages, asyncio.Task[None]] = {}
         self._imports: dict[str, asyncio.Task[_Import]] = {}  # by file
+        self.parses: Counter[str] = Counter()  # by file; its code may have changed with each
         self._last_expected: dict[str, float] = {}  # by file
 
     async def start(self) -> int:
@@ -77,6 +78,7 @@ class Workers:
 
     async def parse(self, file: str) -> Parsed:
         self.forget(file)
+        self.parses[file] += 1
         try:
             parsed = await self._ask(self._base(file).take_child(), Parse(file))
         except ImportFailed as failure:
@@ -119,6 +121,9 @@ class Workers:
             return await self._ask(await self.process_for(file), order)
         except OSError as error:
             raise ImportFailed(f"No process could be started: {error}.") from None
+
+    def clean_process(self) -> Process:
+        return self._running_helper().take_child()
 
     def forget(self, file: str) -> None:
         """The next attempt imports the file anew."""
@@ -210,7 +215,7 @@ class Workers:
         try:
             while modules is not self._modules[packages]:
                 modules = self._modules[packages]
-                host = self._running_helper().take_child()
+                host = self.clean_process()
                 if await self._ask(host, Preload(list(modules))) != Loaded(can_fork=True):
                     host.kill()
                     return

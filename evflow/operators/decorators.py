@@ -27,6 +27,7 @@ _KINDS = {
     "python": "evflow.operators.python:PythonOperator",
     "branch": "evflow.operators.python:BranchPythonOperator",
     "short_circuit": "evflow.operators.python:ShortCircuitOperator",
+    "sensor": "evflow.sensors.python:PythonSensor",
     "bash": "evflow.operators.bash:BashFunctionOperator",
 }
 

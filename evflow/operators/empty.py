@@ -14,5 +14,4 @@ class EmptyOperator(BaseOperator):
 
     def _is_empty(self) -> bool:
         hooks = self.on_execute_callback, self.on_success_callback, self._pre_execute_hook, self._post_execute_hook
-        methods = ("execute", "pre_execute", "post_execute")
-        return not any(hooks) and all(getattr(type(self), name) is getattr(EmptyOperator, name) for name in methods)
+        return not any(hooks) and not self._overrides("execute", "pre_execute", "post_execute")

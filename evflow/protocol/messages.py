@@ -9,6 +9,7 @@ from evflow.core.instants import Instant, Interval
 from evflow.core.records import Launch
 from evflow.core.specs import DagSpec
 from evflow.core.timetable import Tick
+from evflow.core.wait_specs import Answer
 from evflow.protocol.requests import Request
 
 # Orders from the server
@@ -67,6 +68,25 @@ class FindManualInterval:
 
 
 @dataclass
+class HostTriggers:
+    """From now on, take only StartTrigger and StopTrigger."""
+
+
+@dataclass
+class StartTrigger:
+    serial: int
+    file: str
+    log_path: str
+    classpath: str
+    kwargs: str
+
+
+@dataclass
+class StopTrigger:
+    serial: int
+
+
+@dataclass
 class Reply:
     """The answer to a Request."""
 
@@ -120,8 +140,15 @@ class Report:
     lingers: bool = False  # the process waits to be given the task's callback
 
 
-Order = Fork | Preload | Parse | Load | Execute | FindTicks | FindManualInterval | Reply
-Message = Order | Request | Hello | ChildExited | Loaded | Parsed | Ticks | Rendered | Report
+@dataclass
+class TriggerAnswered:
+    serial: int
+    answer: Answer
+
+
+_TriggerOrder = HostTriggers | StartTrigger | StopTrigger
+Order = Fork | Preload | Parse | Load | Execute | FindTicks | FindManualInterval | _TriggerOrder | Reply
+Message = Order | Request | Hello | ChildExited | Loaded | Parsed | Ticks | Rendered | Report | TriggerAnswered
 
 _KINDS = {kind.__name__: kind for kind in Message.__args__}
 for _kind in _KINDS.values():

@@ -1,8 +1,11 @@
 """What user code in a worker asks of the server. Each docstring names the value of the Reply."""
 
 from dataclasses import dataclass
+from typing import Literal
 
-from evflow.core.instants import Instant
+from evflow.core.instants import Instant, Interval
+from evflow.core.plain import Json
+from evflow.core.wait_specs import Wait
 
 
 @dataclass
@@ -82,6 +85,26 @@ class GetSettings:
     """The server's settings, by name."""
 
 
+@dataclass
+class CheckWait:
+    """The Answer of one look."""
+
+    wait: Wait
+
+
+@dataclass
+class TriggerDag:
+    """A Triggered, as in core/other_dags.py."""
+
+    number: int  # of this call within the attempt
+    dag_id: str
+    run_id: str | None
+    logical_date: Instant | None
+    interval: Interval | None
+    conf: dict[str, Json]
+    reset: Literal["all", "failed"] | None
+
+
 Request = (
     StoreXCom
     | PullXComs
@@ -92,4 +115,6 @@ Request = (
     | FindInstances
     | FindEvents
     | GetSettings
+    | CheckWait
+    | TriggerDag
 )

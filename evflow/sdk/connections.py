@@ -4,11 +4,11 @@ import json
 from typing import Any, Self
 
 from evflow.connections import forms
+from evflow.connections.environment import from_environment
 from evflow.core import records
 from evflow.exceptions import EvflowError, NotFoundError
 from evflow.protocol.requests import GetConnection
 from evflow.sdk import link, secrets
-from evflow.sdk.variables import from_environment
 
 
 class Connection:

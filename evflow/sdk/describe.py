@@ -110,12 +110,14 @@ def _describe_task(task: BaseOperator, priority: int, setups: list[str]) -> Task
         max_active_per_run=task.max_active_tis_per_dagrun,
         depends_on_past=task.depends_on_past or task.wait_for_downstream,
         wait_for_downstream=task.wait_for_downstream,
-        callbacks=[name for name in CALLBACK_NAMES if getattr(task, name)],
+        callbacks=[name for name in CALLBACK_NAMES if task._callbacks(name)],
         expansion=scope.spec() if scope else None,
         is_setup=task.is_setup,
         is_teardown=task.is_teardown,
         decides_run=not task.is_teardown or bool(task.on_failure_fail_dagrun),
         setups=setups,
+        sensing=task._sensing(),
+        wait=task._wait_without_worker(),
         display=_display(task),
     )
 
@@ -124,6 +126,7 @@ def _display(task: BaseOperator) -> dict[str, plain.Json]:
     """Nothing here may change from one import to the next, or each would make a new graph."""
     kind = getattr(task, "operator_class", type(task))
     doc = next(filter(None, map(vars(task).get, ["doc_md", "doc", "doc_rst", "doc_json", "doc_yaml"])), None)
+    of_dag = list(task.dag.params._params.values())
     shown = {
         "module": kind.__module__,
         "class_name": kind.__name__,
@@ -132,6 +135,7 @@ def _display(task: BaseOperator) -> dict[str, plain.Json]:
         "ui_color": str(task.ui_color),
         "ui_fgcolor": str(task.ui_fgcolor),
         "template_fields": list(template_fields_of(kind if kind is not type(task) else task)),
+        "params": {str(name): each._describe() for name, each in task.params._params.items() if each not in of_dag},
         "queue": str(task.queue),
         "labels": task._labels,
     }

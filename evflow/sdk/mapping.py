@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from evflow.core.wait_specs import Sensing
 from evflow.exceptions import DagError, EvflowError
 from evflow.sdk import arguments
 from evflow.sdk.context import Context
@@ -73,6 +74,10 @@ class MappedOperator(BaseOperator):
 
     def _scope(self) -> Expansion:
         return self._expansion
+
+    def _sensing(self) -> Sensing | None:
+        read = getattr(self.operator_class, "_sensing_of", None)
+        return read(self.partial_kwargs["default_args"] | self.partial_kwargs) if read else None
 
     def _templated_values(self) -> Any:
         return vars(self).get("partial_kwargs")

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextvars import ContextVar
 from datetime import datetime, timedelta
 from functools import partial
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, NoReturn
 
 import jinja2
 
@@ -15,7 +15,8 @@ from evflow.core.names import did_you_mean
 from evflow.core.records import RETURN_VALUE
 from evflow.core.specs import DEFAULT_POOL
 from evflow.core.trigger_rules import TriggerRule
-from evflow.exceptions import DagError
+from evflow.core.wait_specs import Sensing, Wait
+from evflow.exceptions import DagError, TaskDeferred
 from evflow.sdk import arguments, dialects, registry, scopes
 from evflow.sdk.calling import finish
 from evflow.sdk.context import Context
@@ -200,6 +201,17 @@ class BaseOperator(Member, metaclass=OperatorType):
     def on_kill(self) -> None:
         """Stop any work that the task has started elsewhere. It is called on a timeout, a cancel or a shutdown."""
 
+    def defer(
+        self,
+        *,
+        trigger: Any,
+        method_name: str | None,
+        kwargs: dict[str, Any] | None = None,
+        timeout: Period | None = None,
+    ) -> NoReturn:
+        """Give up the process until the trigger fires. A new one then calls `method_name(context, event, **kwargs)`."""
+        raise TaskDeferred(trigger=trigger, method_name=method_name, kwargs=kwargs, timeout=timeout)
+
     def get_template_env(self) -> jinja2.Environment:
         return environment(self._dag)
 
@@ -233,6 +245,19 @@ class BaseOperator(Member, metaclass=OperatorType):
 
     def _is_empty(self) -> bool:
         return False
+
+    def _sensing(self) -> Sensing | None:
+        return None
+
+    def _wait_without_worker(self) -> Wait | None:
+        return None
+
+    def _callbacks(self, name: str) -> list[Callable[[Context], Any]]:
+        return arguments.as_list(getattr(self, name) or None)
+
+    def _overrides(self, *methods: str) -> bool:
+        """Whether a user's subclass has its own version of any of them."""
+        return any(not getattr(type(self), name).__module__.startswith("evflow.") for name in methods)
 
     def _templated_values(self) -> Any:
         return [getattr(self, name, None) for name in template_fields_of(self)]

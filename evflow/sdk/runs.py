@@ -95,6 +95,7 @@ class TaskInstance:
         self.task: BaseOperator | None = run.dag.task_dict.get(task_id) if run.dag else None
         self._known = record
         self._skips: list[str] = []
+        self._sensing_since: int | None = None
 
     def __repr__(self) -> str:
         return f"<TaskInstance {self.dag_id}.{self.task_id} {self.run_id}>"

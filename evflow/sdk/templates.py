@@ -19,6 +19,7 @@ from evflow.sdk.references import Reference
 
 if TYPE_CHECKING:
     from evflow.sdk.dag import DAG
+    from evflow.sdk.operator import BaseOperator
 
 
 def _date_filter(form: str) -> Callable[[Any], str | None]:
@@ -70,6 +71,16 @@ def template_fields_of(holder: object) -> Sequence[str]:
     fields = getattr(holder, "template_fields", ())
     # ("name") without its comma is a common slip, and can only mean one thing.
     return [fields] if isinstance(fields, str) else fields
+
+
+def is_literal(value: Any, task: BaseOperator) -> bool:
+    """Whether rendering would surely leave the value as it is."""
+    if isinstance(value, dict | list | tuple | set):
+        return all(is_literal(item, task) for item in (value.values() if isinstance(value, dict) else value))
+    if isinstance(value, str):
+        has_own_syntax = task.dag.render_template_as_native_obj or task.dag.jinja_environment_kwargs
+        return not (has_own_syntax or "{" in value or value.endswith(("\n", *task.template_ext)))
+    return not isinstance(value, Reference) and not hasattr(value, "template_fields")
 
 
 class Renderer:

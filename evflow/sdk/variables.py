@@ -1,21 +1,13 @@
 """Variables: named settings that live in the store or in the environment."""
 
 import json
-import os
 from typing import Any
 
+from evflow.connections.environment import from_environment
 from evflow.core import records
 from evflow.protocol.requests import GetVariable, SetVariable
 from evflow.sdk import link, secrets
 from evflow.sdk.arguments import NOT_GIVEN
-
-
-def environment_names(kind: str, key: str) -> list[str]:
-    return [f"{prefix}_{kind}_{key.upper()}" for prefix in ("EVFLOW", "AIRFLOW")]
-
-
-def from_environment(kind: str, key: str) -> str | None:
-    return next((os.environ[name] for name in environment_names(kind, key) if name in os.environ), None)
 
 
 class Variable:

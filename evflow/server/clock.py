@@ -17,20 +17,30 @@ def now() -> Instant:
 class Timers:
     def __init__(self, fire: Callable[[Input], object]) -> None:
         self._fire = fire
-        self._timers: dict[Input, tuple[Instant, asyncio.TimerHandle]] = {}
+        self._timers: dict[Input | asyncio.Future[None], tuple[Instant, asyncio.TimerHandle]] = {}
 
-    def set(self, input: Input, at: Instant | None) -> None:
+    async def sleep_until(self, at: Instant) -> None:
+        alarm = asyncio.get_running_loop().create_future()
+        self.set(alarm, at)
+        try:
+            await alarm
+        finally:
+            self.set(alarm, None)
+
+    def set(self, input: Input | asyncio.Future[None], at: Instant | None) -> None:
         if earlier := self._timers.pop(input, None):
             earlier[1].cancel()
         if at is not None:
             self._timers[input] = at, asyncio.get_running_loop().call_later((at - now()) / SECOND, self._expire, input)
 
-    def _expire(self, input: Input) -> None:
+    def _expire(self, input: Input | asyncio.Future[None]) -> None:
         at, _ = self._timers.pop(input)
         if now() < at:
             self.set(input, at)
-        else:
+        elif isinstance(input, Input):
             self._fire(input)
+        elif not input.done():
+            input.set_result(None)
 
     async def run(self) -> None:
         """The loop's clock ignores changes to the wall clock and stops in a suspend, so set the timers anew then."""

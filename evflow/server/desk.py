@@ -3,21 +3,31 @@
 from pathlib import Path
 
 from evflow.core import inputs
-from evflow.core.names import clean_label
+from evflow.core.effects import StartWait
+from evflow.core.names import clean_label, clean_run_id
 from evflow.core.records import Connection, Launch, Variable
 from evflow.core.refusals import Conflict, UnknownResource
+from evflow.core.wait_specs import OTHER_DAG, Wait
 from evflow.protocol import requests
 from evflow.protocol.messages import Reply
+from evflow.protocol.params import check_conf
 from evflow.protocol.requests import Request
+from evflow.server.clock import now
 from evflow.server.engine import Engine
 from evflow.server.settings import Settings
+from evflow.server.timetables import Timetables
 from evflow.store import lookups
 from evflow.store.database import Store
 from evflow.store.queries import find_resource
+from evflow.waits.waiter import Waiter
 
 
 class Desk:
-    def __init__(self, engine: Engine, store: Store, settings: Settings) -> None:
+    def __init__(
+        self, engine: Engine, store: Store, settings: Settings, waiter: Waiter, timetables: Timetables
+    ) -> None:
+        self._waiter = waiter
+        self._timetables = timetables
         self._settings = settings
         self._engine = engine
         self._look_up = store.look_up
@@ -34,8 +44,7 @@ class Desk:
             case requests.PullXComs():
                 return await self._look_up(lookups.xcoms, **vars(request))
             case requests.StoreXCom(key, value):
-                if launch is None:
-                    raise Conflict("Only a running task can push an XCom.")
+                launch = _running(launch)
                 push = inputs.PushXCom(launch.attempt_id, *_checked("An XCom", key, value), launch.callback_id)
                 return await self._engine.insist(push)
             case requests.GetVariable(key):
@@ -48,6 +57,10 @@ class Desk:
                 return {
                     name: str(each) if isinstance(each, Path) else each for name, each in vars(self._settings).items()
                 }
+            case requests.CheckWait(wait):
+                return await self._check(wait, _running(launch))
+            case requests.TriggerDag():
+                return await self._trigger(request, _running(launch))
             case requests.FindRun():
                 return await self._look_up(lookups.latest_run, **vars(request))
             case requests.FindInstances():
@@ -56,6 +69,23 @@ class Desk:
                 if run is not None:
                     return await self._look_up(lookups.run_events, run)
                 return await self._look_up(lookups.dataset_events, str(uri))
+
+    async def _check(self, wait: Wait, launch: Launch) -> object:
+        if wait.kind == OTHER_DAG:
+            return await self._engine.insist(inputs.CheckOtherDag(wait.arguments, launch.run.logical_date))
+        since = launch.sensing_since or launch.run.started_at or now()
+        return await self._waiter.check(StartWait(launch.attempt_id, wait, launch.run, launch.file, 0, since, None))
+
+    async def _trigger(self, request: requests.TriggerDag, launch: Launch) -> object:
+        dag, date = self._engine.state.active_dag(request.dag_id), request.logical_date
+        check_conf(dag.spec.params, request.conf)
+        run_id = None if request.run_id is None else clean_run_id(request.run_id)
+        interval = request.interval or await self._timetables.manual_interval(dag, now() if date is None else date)
+        # Only an interruption leaves all of these as they were.
+        stretch = launch.callback_id or (launch.attempt_id if launch.resumption else 0)
+        call = f"{launch.clears} {launch.retries_left} {stretch} {request.number} {dag.dag_id}"
+        order = inputs.TriggerRun(dag.dag_id, run_id, date, interval, request.conf)
+        return await self._engine.insist(inputs.TriggerFromTask(launch, call, order, request.reset))
 
     async def _set_variable(self, key: str, value: str | None, description: str | None) -> bool:
         if value is not None:
@@ -67,6 +97,12 @@ class Desk:
         except UnknownResource:
             return False
         return True
+
+
+def _running(launch: Launch | None) -> Launch:
+    if launch is None:
+        raise Conflict("Only a running task can do this.")
+    return launch
 
 
 def _checked(what: str, key: str, text: str) -> tuple[str, str]:

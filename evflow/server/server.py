@@ -7,7 +7,18 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, replace
 
-from evflow.core.effects import Effect, FindTick, Kill, Notice, ResourceChanged, SetTimer, WatchFiles
+from evflow.core.effects import (
+    Effect,
+    FindTick,
+    Kill,
+    Log,
+    Notice,
+    ResourceChanged,
+    SetTimer,
+    StartWait,
+    StopWait,
+    WatchFiles,
+)
 from evflow.core.inputs import PutResource, ServerStarted, StopServer, TickFound
 from evflow.core.machine import Core
 from evflow.core.records import Launch, Pool
@@ -18,19 +29,24 @@ from evflow.executors.local import GRACE_S, LocalExecutor
 from evflow.executors.workers import Workers
 from evflow.protocol.messages import FindTicks, resource_name
 from evflow.server.clock import Timers, now
+from evflow.server.connections import ConnectionCache
 from evflow.server.desk import Desk
 from evflow.server.engine import Engine
 from evflow.server.home import Home
 from evflow.server.loader import Loader
 from evflow.server.settings import Settings
 from evflow.server.supervisor import Supervisor
+from evflow.server.task_logs import TaskLogs
 from evflow.server.tasks import Tasks, owned_tasks
 from evflow.server.timetables import Timetables
+from evflow.server.triggers import Triggers
 from evflow.store import queries
 from evflow.store.database import Store, open_store
 from evflow.timetables.intervals import timetable_for
 from evflow.waits.file_tree import FileTree
 from evflow.waits.file_trigger import FileTrigger
+from evflow.waits.probe import Surroundings
+from evflow.waits.waiter import Waiter
 from evflow.waits.watcher import Watcher
 
 log = logging.getLogger(__name__)
@@ -45,6 +61,7 @@ class Backend:
     engine: Engine
     store: Store
     timetables: Timetables
+    task_logs: TaskLogs
 
 
 class Server:
@@ -58,9 +75,12 @@ class Server:
         self._watcher = Watcher()
         self._file_threads = ThreadPoolExecutor(8, "evflow-files")  # hashing must not use up the loop's own pool
         self._file_triggers: dict[str, asyncio.Task[None]] = {}
-        self.backend = Backend(settings, home, engine, store, Timetables(workers))
+        self.backend = Backend(settings, home, engine, store, Timetables(workers), TaskLogs(home))
         self.loader = Loader(settings.dags, engine, workers, self._watcher, tasks)
-        desk = Desk(engine, store, settings)
+        self._connections = ConnectionCache(store)
+        around = Surroundings(settings.project, self._watcher, now, self._timers.sleep_until, self._connections.find)
+        self._waiter = Waiter(around, engine.tell, engine.insist, {"trigger": Triggers(workers, home)})
+        desk = Desk(engine, store, settings, self._waiter, self.backend.timetables)
         workers.answer = desk.answer
         self._supervisor = Supervisor(engine, desk, home, executor, self.loader, tasks)
 
@@ -71,6 +91,8 @@ class Server:
             pool = self._engine.state.pools.get(name) or Pool(name, slots)
             await self._engine.insist(PutResource(replace(pool, slots=slots)))
         self._tasks.start(self._timers.run(), "timers")
+        self._tasks.start(self._waiter.run(), "waits")
+        self._tasks.start(self.backend.task_logs.run(), "task logs")
         self._tasks.start(self._watcher.run(), "watcher")
         if loads_folder:
             self._tasks.start(self.loader.run(), "loader")
@@ -92,6 +114,12 @@ class Server:
                 self._supervisor.launch(effect)
             case Kill(attempt_id):
                 self._supervisor.kill(attempt_id)
+            case StartWait():
+                self._waiter.start(effect)
+            case StopWait(attempt_id):
+                self._waiter.stop(attempt_id)
+            case Log():
+                self.backend.task_logs.add(effect)
             case SetTimer(input, at):
                 self._timers.set(input, at)
             case Notice(text, is_warning):
@@ -99,6 +127,7 @@ class Server:
             case FindTick():
                 self._tasks.start(self._find_tick(effect), f"timetable of {effect.dag_id}")
             case ResourceChanged(kind, key):
+                self._connections.forget(key)
                 self.loader.resource_changed(resource_name(kind, key))
             case WatchFiles(uri):
                 if older := self._file_triggers.pop(uri, None):
@@ -147,4 +176,4 @@ async def stopped_server(settings: Settings) -> AsyncIterator[Backend]:
     async with open_store(home.database) as store, owned_tasks() as tasks:
         engine = Engine(store.writer, await _restore(settings, store, is_serving=False))
         tasks.start(engine.run(), "engine")
-        yield Backend(settings, home, engine, store, Timetables(None))
+        yield Backend(settings, home, engine, store, Timetables(None), TaskLogs(home))

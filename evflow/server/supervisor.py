@@ -70,7 +70,7 @@ class _Link:
         self._timer: asyncio.TimerHandle | None = None
         self.rendered: Rendered | None = None
         home = supervisor.home
-        self.log_path = str(home.log_path(launch.attempt_id) if launch.task_id else home.dag_log(launch.run.dag_id))
+        self.log_path = str(home.log_path(launch.log_id) if launch.log_id else home.dag_log(launch.run.dag_id))
 
     def began(self, pid: int) -> None:
         if self._launch.callback_id is None:

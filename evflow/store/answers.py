@@ -6,7 +6,7 @@ from typing import Any
 
 from evflow.core import history
 from evflow.core.history import EarlierPost, Question, RunContents
-from evflow.core.records import IdempotencyKey, Run, SeenFile
+from evflow.core.records import IdempotencyKey, Run, SeenFile, Triggering
 from evflow.core.specs import Graph
 from evflow.store.lookups import instances, run_events
 from evflow.store.queries import Listing, find_resource, find_run, list_events, run_before
@@ -23,6 +23,10 @@ def answer(db: sqlite3.Connection, question: Question[Any]) -> Any:
             return select_one(db, Run, "WHERE dag_id = ? AND logical_date = ?", dag_id, date)
         case history.RunBefore(dag_id, date, is_scheduled):
             return run_before(db, dag_id, date, "run_type != 'manual'" if is_scheduled else "TRUE")
+        case history.RunTriggeredBy(run_key, task_id, map_index, call):
+            where = "WHERE run = ? AND task_id = ? AND map_index = ? AND call = ?"
+            deed = select_one(db, Triggering, where, run_key, task_id, map_index, call)
+            return deed and find_run(db, deed.target_dag_id, deed.target_run_id)
         case history.WholeRun(dag_id, run_id):
             return _contents(db, run) if (run := find_run(db, dag_id, run_id)) else None
         case history.ResourceWithKey(kind, key):

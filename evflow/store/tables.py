@@ -78,6 +78,7 @@ TABLES: dict[type, Table[Any]] = {
             Table(records.RunEvent, "run_events", "run, event_id"),
             Table(records.TaskInstance, "task_instances", "run, task_id, map_index"),
             Table(records.Attempt, "attempts", "id"),
+            Table(records.Triggering, "triggerings", "run, task_id, map_index, call"),
             Table(records.XCom, "xcoms", "run, task_id, map_index, key"),
             Table(records.SeenFile, "seen_files", "path, dag_id", paths=["path"]),
             Table(records.Callback, "callbacks", "id"),

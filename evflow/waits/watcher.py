@@ -19,6 +19,7 @@ import watchfiles
 log = logging.getLogger(__name__)
 
 _STEP_MS = 25  # sets both the latency and the idle CPU
+_URGENT_STEP_MS = 10
 _QUICK_RETRIES = 5
 _RETRY_S = 60
 _SCAN_PERIOD_S = 10
@@ -29,6 +30,7 @@ class _Interest:
     folder: str
     recursive: bool
     hint: Callable[[str | None], None]
+    is_urgent: bool
 
 
 class Watcher:
@@ -40,9 +42,11 @@ class Watcher:
         self._false_starts = 0
 
     @contextmanager
-    def watch(self, folder: str, recursive: bool, hint: Callable[[str | None], None]) -> Iterator[None]:
+    def watch(
+        self, folder: str, recursive: bool, hint: Callable[[str | None], None], *, is_urgent: bool = False
+    ) -> Iterator[None]:
         """`hint` gets a path that may have changed, or None when anything may have. The folder need not exist."""
-        interest = _Interest(folder, recursive, hint)
+        interest = _Interest(folder, recursive, hint, is_urgent)
         self._interests[folder].add(interest)
         self._stale.set()
         try:
@@ -69,7 +73,12 @@ class Watcher:
         self._landmarks = {path for folder in self._interests for path in _lineage(folder)}
         deep, flat = await asyncio.to_thread(_plan, interests)
         old = self._watches
-        new = [_Watch(paths, paths is deep, self._notify, self._recover) for paths in (deep, flat) if paths]
+        urgent = {interest.recursive for interest in interests if interest.is_urgent}
+        new = [
+            _Watch(paths, recursive, _URGENT_STEP_MS if recursive in urgent else _STEP_MS, self._notify, self._recover)
+            for paths, recursive in [(deep, True), (flat, False)]
+            if paths
+        ]
         self._watches = old + new
         await asyncio.gather(*(watch.armed.wait() for watch in new))
         if all(watch.was_armed for watch in new):
@@ -149,6 +158,7 @@ class _Watch:
         self,
         folders: set[str],
         recursive: bool,
+        step_ms: int,
         notify: Callable[[set[tuple[watchfiles.Change, str]]], None],
         recover: Callable[[Exception], None],
     ) -> None:
@@ -164,8 +174,8 @@ class _Watch:
                     *folders,
                     recursive=recursive,
                     watch_filter=None,
-                    step=_STEP_MS,
-                    debounce=2 * _STEP_MS,
+                    step=step_ms,
+                    debounce=2 * step_ms,
                     stop_event=self,
                     ignore_permission_denied=True,
                 ):

@@ -70,7 +70,7 @@ async def clear_instances(call: Call) -> Page[InstanceReferenceView]:
     named = {find_task(spec, task_id).task_id for task_id in body.get("task_ids") or ()}
     listing.where_any("task_id", relatives.to_clear(spec.graph, named, **_ways(call)))
     listing.where_any("task_instances.state", FAILED_TASK_STATES if body["only_failed"] else None)
-    listing.where("task_instances.state = ?", TaskState.RUNNING if body["only_running"] else None)
+    listing.where_any("task_instances.state", [TaskState.RUNNING, TaskState.DEFERRED] if body["only_running"] else None)
     return await _edit(
         call, listing, lambda run_id, which: ClearTasks(spec.dag_id, run_id, which, body["reset_dag_runs"])
     )

@@ -15,7 +15,12 @@ from evflow.web.http import Time, time
 from evflow.web.tasks import DEFAULT_QUEUE
 
 _BETWEEN_TRIES = (TaskState.NONE, TaskState.SCHEDULED, TaskState.UP_FOR_RETRY)
-_STATE_AFTER = {None: TaskState.RUNNING, Outcome.SUCCESS: TaskState.SUCCESS, Outcome.SKIPPED: TaskState.SKIPPED}
+_STATE_AFTER = {
+    None: TaskState.RUNNING,
+    Outcome.DEFERRED: TaskState.DEFERRED,
+    Outcome.SUCCESS: TaskState.SUCCESS,
+    Outcome.SKIPPED: TaskState.SKIPPED,
+}
 
 
 class TryView(TypedDict):

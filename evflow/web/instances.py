@@ -35,7 +35,7 @@ _ORDERS = {
 }
 _TRY_ORDERS = {"try_number": lambda view: view["try_number"], "start_date": lambda view: view["start_date"]}
 # Airflow's other states are known too, so that a client's filter for them finds nothing instead of failing.
-_STATES = dict.fromkeys([*map(str, TaskState), "queued", "deferred", "up_for_reschedule", "restarting"])
+_STATES = dict.fromkeys([*map(str, TaskState), "queued", "up_for_reschedule", "restarting"])
 _FILTERS = {**TIME_FILTERS, "duration_gte": NUMBER, "duration_lte": NUMBER, "state": many(choice(_STATES))}
 _FILTERS |= dict.fromkeys(["pool", "queue", "executor"], many(TEXT))
 _BATCH_FILTERS = dict.fromkeys(["dag_ids", "dag_run_ids", "task_ids"], many(TEXT))

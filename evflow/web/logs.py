@@ -47,7 +47,8 @@ async def get_log(call: Call) -> LogView | web.StreamResponse:
         raise Problem(404, f"The task {task.task_id!r} has had {tries}, so try {try_number} has no log.")
     # Read before the file is: once an attempt has ended, its log is complete.
     attempt = await backend.store.read(queries.find_attempt, task.run, task.task_id, task.map_index, try_number)
-    log = _Log(attempt, backend.home.log_path(attempt.id) if attempt else None, query.get("token", 0))
+    await backend.task_logs.flushed()
+    log = _Log(attempt, backend.home.log_path(attempt.log_id) if attempt else None, query.get("token", 0))
 
     if "application/json" in request.headers.get("Accept", ""):
         content = await log.read()
@@ -74,7 +75,7 @@ class _Log:
 
     @property
     def has_ended(self) -> bool:
-        return self.is_exhausted and (self._attempt is None or self._attempt.outcome is not None)
+        return self.is_exhausted and (self._attempt is None or self._attempt.outcome not in (None, Outcome.DEFERRED))
 
     async def read(self) -> str:
         data = await asyncio.to_thread(self._read_bytes)

@@ -74,24 +74,23 @@ async def delete_pool(call: Call) -> None:
 
 
 def _views(state: State, *pools: Pool) -> list[PoolView]:
-    scheduled: Counter[str] = Counter()
+    slots: Counter[tuple[str, TaskState]] = Counter()
     for run in state.runs.values():
         for task in run.instances():
-            if task.record.state is TaskState.SCHEDULED:
-                scheduled[task.spec.pool] += task.spec.pool_slots
-    return [_view(pool, state.in_use[limits.of_pool(pool.key)], scheduled[pool.key]) for pool in pools]
+            slots[task.spec.pool, task.record.state] += task.spec.pool_slots
+    return [_view(pool, state.in_use[limits.of_pool(pool.key)], slots) for pool in pools]
 
 
-def _view(pool: Pool, running: int, scheduled: int) -> PoolView:
+def _view(pool: Pool, occupied: int, slots: Counter[tuple[str, TaskState]]) -> PoolView:
     return {
         "name": pool.key,
         "slots": pool.slots,
         "description": pool.description,
         "include_deferred": pool.include_deferred,
-        "occupied_slots": running,
-        "running_slots": running,
+        "occupied_slots": occupied,
+        "running_slots": slots[pool.key, TaskState.RUNNING],
         "queued_slots": 0,  # a task that gets a slot runs at once
-        "scheduled_slots": scheduled,
-        "deferred_slots": 0,
-        "open_slots": -1 if pool.slots < 0 else max(pool.slots - running, 0),
+        "scheduled_slots": slots[pool.key, TaskState.SCHEDULED],
+        "deferred_slots": slots[pool.key, TaskState.DEFERRED],
+        "open_slots": -1 if pool.slots < 0 else max(pool.slots - occupied, 0),
     }

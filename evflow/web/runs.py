@@ -201,8 +201,9 @@ def _hold(state: State, run: LiveRun) -> str | None:
     for task in run.instances():
         if task.record.state is TaskState.UP_FOR_RETRY:
             return f"task {task.spec.task_id} waits for a retry: {holds.task_hold(state, task)}"
-        if task.record.state is TaskState.SCHEDULED or run.past_holds.get(task.spec.task_id):
-            return f"task {task.spec.task_id} waits: {holds.task_hold(state, task)}"
+        if task.record.state in (TaskState.SCHEDULED, TaskState.DEFERRED) or run.past_holds.get(task.spec.task_id):
+            verb = "is" if task.record.state is TaskState.DEFERRED else "waits:"
+            return f"task {task.spec.task_id} {verb} {holds.task_hold(state, task)}"
     return None
 
 

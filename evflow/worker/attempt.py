@@ -68,11 +68,12 @@ class Runner:
                     stream.flush()
             if os.getpid() != pid:
                 os._exit(0)  # the task forked, and only one copy may report
-        lingers = not launch.callback and any(getattr(dag.task_dict[launch.task_id], name) for name in CALLBACK_NAMES)
+        has_ended = not launch.callback and ending.outcome is not Outcome.DEFERRED
+        lingers = has_ended and any(map(dag.task_dict[launch.task_id]._callbacks, CALLBACK_NAMES))
         return Report(ending, lingers)
 
     def _take_over_process(self, order: Execute) -> AbstractContextManager[None]:
-        _send_output_to(order.log_path, is_new=not order.launch.callback)
+        _send_output_to(order.log_path, is_new=not (order.launch.callback or order.launch.resumption))
         return _stoppable(order.launch)
 
     def _run_task(self, launch: Launch, dag: DAG) -> AttemptEnded:
@@ -99,7 +100,8 @@ class Runner:
             if launch.callback in ("on_failure_callback", "on_retry_callback"):
                 context.setdefault("exception", EvflowError(launch.reason))
         with current(context):
-            error = run_callbacks(getattr(owner, str(launch.callback)), context)
+            name = str(launch.callback)
+            error = run_callbacks(getattr(dag, name) if isinstance(owner, DAG) else owner._callbacks(name), context)
         if error:
             return AttemptEnded(launch.attempt_id, Outcome.FAILED, summarise(error))
         return AttemptEnded(launch.attempt_id, Outcome.SUCCESS)

@@ -90,6 +90,7 @@ def make_context(launch: Launch, dag: DAG, task: BaseOperator | None) -> Context
     )
     if task:
         instance = TaskInstance(run, task.task_id, launch.map_index, launch.try_number)
+        instance._sensing_since = launch.sensing_since
         context.update(
             task=task,
             ti=instance,

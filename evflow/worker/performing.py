@@ -2,7 +2,9 @@
 
 import logging
 import os
+import time
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from itertools import islice
 from typing import Any
 
@@ -11,7 +13,8 @@ from evflow.core.names import clean_label
 from evflow.core.plain import Json
 from evflow.core.records import RETURN_VALUE, Launch
 from evflow.core.states import Outcome
-from evflow.exceptions import EvflowError, FailTask, TaskKilled
+from evflow.core.wait_specs import Resumption, Wait
+from evflow.exceptions import EvflowError, FailTask, TaskDeferred, TaskKilled
 from evflow.protocol import values
 from evflow.sdk import arguments, secrets
 from evflow.sdk.calling import finish
@@ -19,6 +22,7 @@ from evflow.sdk.context import Context, current
 from evflow.sdk.expansions import is_mappable
 from evflow.sdk.operator import BaseOperator
 from evflow.sdk.templates import Renderer, environment, template_fields_of
+from evflow.sdk.triggers import BaseTrigger
 from evflow.worker.failures import storable
 
 log = logging.getLogger("evflow.task")
@@ -40,7 +44,9 @@ def perform(launch: Launch, context: Context, report: Callable[[Rendered], None]
         if any(shown.values()):
             report(Rendered(shown))
         try:
-            result = _execute(task, context)
+            result = _execute(task, context, launch.resumption)
+        except TaskDeferred as deferral:
+            return AttemptEnded(launch.attempt_id, Outcome.DEFERRED, deferral.answer, wait=_wait_for(task, deferral))
         finally:
             if template := context["map_index_template"]:
                 label = Renderer(task.dag, context, jinja=environment(task.dag, as_text=True)).render(template)
@@ -69,11 +75,34 @@ def run_callbacks(callbacks: Any, context: Context) -> Exception | None:
     return next(iter(errors), None)
 
 
-def _execute(task: BaseOperator, context: Context) -> Any:
+def _wait_for(task: BaseOperator, deferral: TaskDeferred) -> Wait:
+    if not isinstance(deferral.trigger, BaseTrigger):
+        raise EvflowError(f"A task can defer only to a BaseTrigger, not to {deferral.trigger!r}.")
+    if deferral.method_name is not None and not hasattr(task, deferral.method_name):
+        raise EvflowError(f"{type(task).__name__} has no method {deferral.method_name!r} to resume with.")
+    wait = deferral.trigger._wait(deferral.method_name, deferral.kwargs or {})
+    if deferral.timeout is None:
+        return wait
+    return replace(wait, until=time.time_ns() // 1000 + arguments.duration("timeout", deferral.timeout))
+
+
+def _start(task: BaseOperator, context: Context) -> Any:
+    return task.execute(context=context) if task._dialect.is_airflow else task.execute(context)
+
+
+def _resume(task: BaseOperator, context: Context, resumption: Resumption) -> Any:
+    wait, kwargs = resumption.wait, values.decode(resumption.wait.kwargs or "{}")
+    if resumption.value is not None:
+        kwargs["event"] = values.decode(resumption.value) if wait.kind == "trigger" else resumption.value
+    return getattr(task, str(wait.resume))(context, **kwargs)
+
+
+def _execute(task: BaseOperator, context: Context, resumption: Resumption | None) -> Any:
     finish(task.pre_execute(context), context)  # type: ignore[func-returns-value]
-    run_callbacks(task.on_execute_callback, context)
+    if not resumption:
+        run_callbacks(task.on_execute_callback, context)
     try:
-        result = finish(task.execute(context=context) if task._dialect.is_airflow else task.execute(context), context)
+        result = finish(_resume(task, context, resumption) if resumption else _start(task, context), context)
     except SystemExit as exit:
         if exit.code not in (None, 0):
             raise

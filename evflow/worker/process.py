@@ -78,6 +78,11 @@ class WorkerProcess:
                 self._end_with(parse(self._dag_folder, file, self._ask))
             case messages.FindTicks() | messages.FindManualInterval():
                 self._end_with(ask_timetable(self._dags, order))
+            case messages.HostTriggers():
+                from evflow.worker.trigger_host import TriggerHost  # asyncio is slow to import
+
+                _silence_output()
+                TriggerHost(self._channel, lambda file: import_dags(self._dag_folder, file)).run()
             case Execute():
                 report = self._runner.run(order)
                 if not (report.lingers and self._channel.is_in_step):

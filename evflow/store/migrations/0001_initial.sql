@@ -135,6 +135,10 @@ CREATE TABLE task_instances (
     note TEXT,
     rendered TEXT NOT NULL,
     map_label TEXT,
+    log_id INTEGER,
+    waiting TEXT,
+    sensing_since INTEGER,
+    clears INTEGER NOT NULL,
     PRIMARY KEY (run, task_id, map_index)
 ) STRICT, WITHOUT ROWID;
 
@@ -146,6 +150,7 @@ CREATE TABLE attempts (
     map_index INTEGER NOT NULL,
     try_number INTEGER NOT NULL,
     started_at INTEGER NOT NULL,
+    log_id INTEGER NOT NULL,
     pool TEXT NOT NULL,
     pool_slots INTEGER NOT NULL,
     deadline INTEGER,
@@ -156,6 +161,17 @@ CREATE TABLE attempts (
 ) STRICT;
 CREATE INDEX attempts_by_task ON attempts (run, task_id, map_index);
 CREATE INDEX unfinished_attempts ON attempts (id) WHERE ended_at IS NULL;
+
+CREATE TABLE triggerings (
+    run INTEGER NOT NULL REFERENCES runs DEFERRABLE INITIALLY DEFERRED,
+    task_id TEXT NOT NULL,
+    map_index INTEGER NOT NULL,
+    call TEXT NOT NULL,
+    target_dag_id TEXT NOT NULL,
+    target_run_id TEXT NOT NULL,
+    PRIMARY KEY (run, task_id, map_index, call)
+) STRICT, WITHOUT ROWID;
+CREATE INDEX triggerings_by_target ON triggerings (target_dag_id, target_run_id);
 
 CREATE TABLE xcoms (
     run INTEGER NOT NULL REFERENCES runs DEFERRABLE INITIALLY DEFERRED,

@@ -1,0 +1,65 @@
+"""Waits as plain data: what a deferred task waits for, how a sensor goes about it, and what comes back."""
+
+from dataclasses import dataclass, field
+
+from evflow.core.instants import SECOND, Duration, Instant
+from evflow.core.plain import Json
+from evflow.core.states import Outcome
+
+OTHER_DAG = "dag"  # the one kind of wait that the core judges by itself
+
+_SHORTEST_PAUSE = SECOND // 20
+
+
+@dataclass(frozen=True)
+class Wait:
+    kind: str  # names the module in evflow/waits/probes that serves it
+    what: str  # completes "waiting for"
+    arguments: dict[str, Json] = field(default_factory=dict)
+    resume: str | None = None  # the task's method that a worker then calls; with none, the task has succeeded
+    kwargs: str | None = None  # for that method, as tagged JSON
+    is_check: bool = False  # whether that method only judges, and may well say "not yet"
+    not_before: Instant = 0
+    until: Instant | None = None  # the try fails if it still waits then
+
+
+@dataclass(frozen=True)
+class Sensing:
+    """A sensor's options. They mean the same for every kind."""
+
+    timeout: Duration = 7 * 86_400 * SECOND
+    poke_interval: Duration = 60 * SECOND
+    backs_off: bool = False
+    longest_pause: Duration | None = None
+    soft_fail: bool = False
+    ignores_errors: bool = False
+    never_fails: bool = False
+
+    def next_check(self, now: Instant, since: Instant, deadline: Instant | None) -> Instant:
+        """Pausing for as long as it has waited doubles the pause. One check always comes just before the deadline."""
+        pause = self.poke_interval
+        if self.backs_off:
+            pause = min(max(pause, now - since), self.longest_pause or now)
+        due = now + max(pause, _SHORTEST_PAUSE)
+        return deadline - SECOND if deadline is not None and now + _SHORTEST_PAUSE < deadline - SECOND < due else due
+
+    def soften(self, outcome: Outcome) -> Outcome:
+        """`soft_fail` covers a timeout and a verdict of "never", but not an error."""
+        is_covered = self.soft_fail and outcome is Outcome.FAILED_FOR_GOOD
+        has_failed = outcome in (Outcome.FAILED, Outcome.FAILED_FOR_GOOD)
+        return Outcome.SKIPPED if is_covered or (has_failed and self.never_fails) else outcome
+
+
+@dataclass(frozen=True)
+class Answer:
+    """What one look at the awaited thing has shown."""
+
+    text: str
+    outcome: Outcome | None = None  # None to go on waiting, SUCCESS once it is there
+    value: Json = None  # for the method that resumes, as `event`
+
+
+@dataclass(frozen=True)
+class Resumption:
+    wait: Wait
+    value: Json

@@ -1,0 +1,103 @@
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import datetime
+from itertools import count
+from typing import Any, Literal
+
+from evflow.core import plain, records
+from evflow.core.instants import Interval
+from evflow.core.wait_specs import OTHER_DAG, Wait
+from evflow.exceptions import EvflowError, RunAlreadyExists, SkipTask
+from evflow.protocol.documents import check_document
+from evflow.protocol.requests import TriggerDag
+from evflow.sdk import link
+from evflow.sdk.context import Context
+from evflow.sdk.dates import instant_or_none, read_date
+from evflow.sdk.operator import BaseOperator
+from evflow.sdk.other_dags import await_here, read_states
+from evflow.sdk.triggers import ServerTrigger
+
+__all__ = ["TriggerDagRunOperator"]
+
+_calls = count()  # an attempt that is run again after a crash makes the same calls in the same order
+
+
+class TriggerDagRunOperator(BaseOperator):
+    """Starts a run of another DAG. With `wait_for_completion` it then waits for its end, without a process or a slot.
+
+    If that run exists it fails, unless it has `reset_dag_run` or `skip_when_already_exists`.
+    """
+
+    template_fields: Sequence[str] = ("trigger_dag_id", "trigger_run_id", "logical_date", "conf", "wait_for_completion")
+    ui_color = "#ffefeb"
+
+    def __init__(
+        self,
+        *,
+        trigger_dag_id: str,
+        trigger_run_id: str | None = None,
+        conf: Mapping[str, Any] | None = None,
+        logical_date: str | datetime | None = None,
+        execution_date: str | datetime | None = None,
+        reset_dag_run: bool = False,
+        skip_when_already_exists: bool = False,
+        wait_for_completion: bool = False,
+        allowed_states: Iterable[str] | None = None,
+        failed_states: Iterable[str] | None = None,
+        poke_interval: float = 60,  # these two change nothing: the wait is always free, and is woken at once
+        deferrable: bool = True,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.trigger_dag_id, self.trigger_run_id, self.conf = trigger_dag_id, trigger_run_id, conf
+        self.logical_date = logical_date or execution_date
+        self.reset_dag_run, self.skip_when_already_exists = reset_dag_run, skip_when_already_exists
+        self.wait_for_completion = wait_for_completion
+        self.allowed_states = read_states("allowed_states", allowed_states or ["success"], of_tasks=False)
+        usual = [] if "failed" in self.allowed_states else ["failed"]
+        self.failed_states = read_states(
+            "failed_states", usual if failed_states is None else failed_states, of_tasks=False
+        )
+
+    def execute(self, context: Context) -> None:
+        run = self._trigger(context)
+        if context.get("task") is self:
+            context["ti"].xcom_push("trigger_run_id", run.run_id)
+        if str(self.wait_for_completion).lower() not in ("true", "1"):
+            return
+        states = {"allowed": self.allowed_states, "failed": self.failed_states, "skipped": []}
+        what = f"the run {run.run_id} of the DAG {run.dag_id}"
+        wait = Wait(OTHER_DAG, what, {"dag_id": run.dag_id, "dates": [run.logical_date], **states})
+        if context.get("task") is not self or self._overrides("execute"):
+            return await_here(wait)
+        needs_worker = self._post_execute_hook or self._overrides("post_execute")
+        self.defer(trigger=ServerTrigger(wait), method_name="execute_complete" if needs_worker else None)
+
+    def execute_complete(self, context: Context, event: Any = None) -> None:
+        pass
+
+    def _trigger(
+        self, context: Context, interval: Interval | None = None, reset: Literal["all", "failed"] = "all"
+    ) -> records.Run:
+        conf = self.conf or {}
+        try:
+            check_document("conf", conf)
+        except ValueError as error:
+            raise EvflowError(f"The run cannot be triggered: {error}.") from None
+        request = TriggerDag(
+            next(_calls),
+            str(self.trigger_dag_id),
+            str(self.trigger_run_id) if self.trigger_run_id else None,
+            instant_or_none(read_date("logical_date", self.logical_date or None, None)),
+            interval,
+            dict(conf),
+            reset if self.reset_dag_run else None,
+        )
+        reply = link.ask(request)
+        run: records.Run = plain.build(records.Run, reply["run"])
+        if reply["was_refused"]:
+            text = f"the DAG {run.dag_id} already has the run {run.run_id}"
+            if self.skip_when_already_exists:
+                raise SkipTask(text)
+            raise RunAlreadyExists(f"{text}. To run that again, set reset_dag_run=True.")
+        self.log.info("The run %s of the DAG %s has been triggered.", run.run_id, run.dag_id)
+        return run

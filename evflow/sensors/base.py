@@ -1,0 +1,174 @@
+from __future__ import annotations
+
+import time
+from dataclasses import dataclass, replace
+from datetime import timedelta
+from typing import Any, NoReturn
+
+from evflow.core.instants import SECOND
+from evflow.core.states import Outcome
+from evflow.core.wait_specs import Answer, Sensing, Wait
+from evflow.exceptions import DagError, EvflowError, FailTask, SensorTimeout, SkipTask, TaskDeferred
+from evflow.protocol.requests import CheckWait
+from evflow.sdk import arguments, link
+from evflow.sdk.calling import finish
+from evflow.sdk.context import Context
+from evflow.sdk.operator import BaseOperator
+from evflow.sdk.templates import is_literal
+from evflow.sdk.triggers import ServerTrigger
+
+__all__ = ["BaseSensorOperator", "PokeReturnValue"]
+
+_ERRORS = {Outcome.FAILED: EvflowError, Outcome.FAILED_FOR_GOOD: FailTask, Outcome.SKIPPED: SkipTask}
+
+
+@dataclass
+class PokeReturnValue:
+    """What `poke` returns to give the task a result."""
+
+    is_done: bool
+    xcom_value: Any = None
+
+    def __bool__(self) -> bool:
+        return bool(self.is_done)
+
+
+class BaseSensorOperator(BaseOperator):
+    """A task that waits. A subclass implements `poke`, which a worker calls until it returns something true.
+
+    Between pokes the task holds no process and no slot, unless it has `mode="poke"`.
+    """
+
+    ui_color = "#e6f1f2"
+
+    def __init__(
+        self,
+        *,
+        poke_interval: timedelta | float = 60,
+        timeout: timedelta | float = timedelta(days=7),
+        soft_fail: bool = False,
+        mode: str | None = None,
+        exponential_backoff: bool = False,
+        max_wait: timedelta | float | None = None,
+        silent_fail: bool = False,
+        never_fail: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.poke_interval = arguments.period("poke_interval", poke_interval).total_seconds()
+        self.timeout = arguments.period("timeout", timeout).total_seconds()
+        self.max_wait = None if max_wait is None else arguments.period("max_wait", max_wait)
+        self.mode = mode or ("poke" if self._dialect.is_airflow else "reschedule")
+        if self.mode not in ("poke", "reschedule"):
+            raise DagError(f'mode must be "poke" or "reschedule", not {mode!r}.')
+        self.exponential_backoff = exponential_backoff
+        self.soft_fail, self.silent_fail, self.never_fail = soft_fail, silent_fail, never_fail
+
+    @property
+    def reschedule(self) -> bool:
+        return self.mode == "reschedule"
+
+    def poke(self, context: Context) -> Any:
+        raise NotImplementedError(f"{type(self).__name__} must implement poke(self, context)")
+
+    def execute(self, context: Context) -> Any:
+        began, sensing = _now(), self._sensing()
+        is_the_task = context.get("task") is self  # and not a sensor that another task's code executes
+        since = (is_the_task and context["ti"]._sensing_since) or began
+        while not (result := self._look(lambda: finish(self.poke(context), context))):
+            if is_the_task and self.reschedule:
+                self._look_again(context, Wait("time", "its poke to succeed", {"at": 0}), "execute")
+            if _now() >= since + sensing.timeout:
+                raise SensorTimeout(f"it timed out after its timeout of {self.timeout:g} s")
+            due = min(sensing.next_check(_now(), since, None), since + sensing.timeout)
+            time.sleep(max(due - _now(), 0) / SECOND)
+        return result.xcom_value if isinstance(result, PokeReturnValue) else None
+
+    @classmethod
+    def _sensing_of(cls, options: dict[str, Any]) -> Sensing:
+        """Also for a mapped sensor, which is not made until it runs."""
+        durations = {"timeout": "timeout", "poke_interval": "poke_interval", "max_wait": "longest_pause"}
+        flags = {"exponential_backoff": "backs_off", "silent_fail": "ignores_errors", "never_fail": "never_fails"}
+        given = {name: value for name, value in options.items() if value is not None}
+        fields: dict[str, Any] = {ours: bool(given.get(name)) for name, ours in flags.items()}
+        fields |= {ours: arguments.duration(name, given[name]) for name, ours in durations.items() if name in given}
+        return Sensing(soft_fail=bool(given.get("soft_fail")), **fields)
+
+    def _sensing(self) -> Sensing:
+        return self._sensing_of(vars(self))
+
+    def _look(self, look: Any) -> Any:
+        try:
+            return look()
+        except (SkipTask, FailTask):
+            raise
+        except Exception:
+            if not self.silent_fail:
+                raise
+            self.log.exception("The poke failed, and will be repeated.")
+            return False
+
+    def _look_again(self, context: Context, wait: Wait, method_name: str, answer: str = "not yet") -> NoReturn:
+        sensing, since = self._sensing(), context["ti"]._sensing_since or _now()
+        later = replace(wait, is_check=True, not_before=sensing.next_check(_now(), since, since + sensing.timeout))
+        raise TaskDeferred(trigger=ServerTrigger(later), method_name=method_name, answer=answer)
+
+
+class ServerSensor(BaseSensorOperator):
+    """One of evflow's own: the server does the waiting, whatever `mode` or `deferrable` say.
+
+    A subclass implements `_wait`, and `_judge` if a user's function has the last word.
+    """
+
+    def __init__(self, *, deferrable: bool = True, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.deferrable = deferrable
+
+    def poke(self, context: Context) -> Any:
+        """For users' subclasses, and for sensors that another task's code executes."""
+        answer: Answer = link.ask(CheckWait(self._wait(context)), Answer)
+        if answer.outcome in _ERRORS:
+            raise _ERRORS[answer.outcome](answer.text)
+        return answer.outcome is not None and self._judge(answer.value, context)
+
+    def execute(self, context: Context) -> Any:
+        if context.get("task") is not self or self._overrides("poke", "execute"):
+            return super().execute(context)
+        wait = self._complete(self._wait(context))
+        raise TaskDeferred(trigger=ServerTrigger(wait), method_name=wait.resume)
+
+    def _wait(self, context: Context | None) -> Wait:
+        """The context is None while the file is parsed, if `_needs_context` allows that."""
+        raise NotImplementedError
+
+    def _needs_context(self) -> bool:
+        return False
+
+    def _needs_judging(self) -> bool:
+        return False
+
+    def _judge(self, value: Any, context: Context) -> Any:
+        """Like `poke`, given the value of the server's answer."""
+        return True
+
+    def _resume(self, context: Context, event: Any = None) -> Any:
+        if not (result := self._look(lambda: self._judge(event, context))):
+            self._look_again(context, self._wait(context), "_resume", "its check said no")
+        return result.xcom_value if isinstance(result, PokeReturnValue) else None
+
+    def _complete(self, wait: Wait) -> Wait:
+        needs_worker = self._needs_judging() or self._post_execute_hook or self._overrides("post_execute")
+        return replace(wait, resume="_resume", is_check=self._needs_judging()) if needs_worker else wait
+
+    def _wait_without_worker(self) -> Wait | None:
+        has_code = (
+            self._pre_execute_hook or self.on_execute_callback or self._overrides("poke", "execute", "pre_execute")
+        )
+        if has_code or self._needs_context() or self._scope() or not is_literal(self._templated_values(), self):
+            return None
+        wait = self._complete(self._wait(None))
+        return ServerTrigger(wait)._wait(wait.resume, {})
+
+
+def _now() -> int:
+    return time.time_ns() // 1000

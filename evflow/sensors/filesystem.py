@@ -1,0 +1,38 @@
+import os
+from collections.abc import Sequence
+from typing import Any
+
+from evflow.core.wait_specs import Wait
+from evflow.sdk.context import Context
+from evflow.sdk.triggers import file_wait
+from evflow.sensors.base import ServerSensor
+
+__all__ = ["FileSensor"]
+
+
+class FileSensor(ServerSensor):
+    """Waits for a file that matches a path or a glob, or for a folder to have a file in it.
+
+    With `wait_for_modification`, only a file that has been made or changed since the wait began counts.
+    """
+
+    template_fields: Sequence[str] = ("filepath",)
+    ui_color = "#91818a"
+
+    def __init__(
+        self,
+        *,
+        filepath: str | os.PathLike[str],
+        fs_conn_id: str = "fs_default",
+        recursive: bool = False,
+        wait_for_modification: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.filepath, self.fs_conn_id = filepath, fs_conn_id
+        self.recursive, self.wait_for_modification = recursive, wait_for_modification
+
+    def _wait(self, context: Context | None) -> Wait:
+        base = "/" if self._dialect.is_airflow else ""  # the path of Airflow's own fs_default
+        options = {"recursive": bool(self.recursive), "modified": bool(self.wait_for_modification)}
+        return file_wait(self.filepath, self.fs_conn_id, base, **options)

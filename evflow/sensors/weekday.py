@@ -1,0 +1,28 @@
+from typing import Any
+
+from evflow.core.wait_specs import Wait
+from evflow.exceptions import DagError
+from evflow.sdk.context import Context
+from evflow.sdk.dates import zone_name
+from evflow.sdk.weekdays import read_weekdays
+from evflow.sensors.base import ServerSensor
+
+__all__ = ["DayOfWeekSensor"]
+
+
+class DayOfWeekSensor(ServerSensor):
+    """Waits until it is `week_day`: a name, a WeekDay, or several."""
+
+    def __init__(
+        self, *, week_day: Any, use_task_logical_date: bool = False, use_task_execution_day: bool = False, **kwargs: Any
+    ) -> None:
+        super().__init__(**kwargs)
+        self.week_day = read_weekdays(week_day)
+        if not self.week_day:
+            raise DagError("week_day must name at least one day.")
+        self.use_task_logical_date = bool(use_task_logical_date or use_task_execution_day)
+
+    def _wait(self, context: Context | None) -> Wait:
+        days, zone = sorted(self.week_day), "UTC" if self._dialect.is_airflow else zone_name(self.dag.timezone)
+        arguments = {"weekdays": list(map(int, days)), "zone": zone, "of_logical_date": self.use_task_logical_date}
+        return Wait("time", " or ".join(day.name.title() for day in days), arguments)

@@ -1,0 +1,45 @@
+"""The server's own lines in tasks' logs. They are written off the loop, in order and in batches."""
+
+import asyncio
+from contextlib import suppress
+from datetime import datetime
+
+from evflow.core.effects import Log
+from evflow.server.home import Home
+
+
+class TaskLogs:
+    def __init__(self, home: Home) -> None:
+        self._home = home
+        self._lines: list[Log] = []
+        self._has_lines = asyncio.Event()
+        self._is_written = asyncio.Event()
+        self._is_written.set()
+
+    def add(self, line: Log) -> None:
+        self._lines.append(line)
+        self._has_lines.set()
+        self._is_written.clear()
+
+    async def flushed(self) -> None:
+        await self._is_written.wait()
+
+    async def run(self) -> None:
+        while await self._has_lines.wait():
+            self._has_lines.clear()
+            lines, self._lines = self._lines, []
+            await asyncio.to_thread(self._write, lines)
+            if not self._lines:
+                self._is_written.set()
+
+    def _write(self, lines: list[Log]) -> None:
+        when = datetime.now().isoformat(" ", "seconds")
+        texts: dict[int, list[Log]] = {}
+        for line in lines:
+            texts.setdefault(line.log_id, []).append(line)
+        for log_id, own in texts.items():
+            path = self._home.log_path(log_id)
+            with suppress(OSError):  # a full disk shows in the commits
+                path.parent.mkdir(parents=True, exist_ok=True)
+                with path.open("w" if own[0].is_new else "a", encoding="utf-8", errors="backslashreplace") as file:
+                    file.writelines(f"[evflow {when}] {line.text}\n" for line in own)

@@ -1,0 +1,49 @@
+"""What each kind of wait implements, and what it has to work with."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from evflow.core.effects import StartWait
+from evflow.core.instants import Instant
+from evflow.core.records import Connection
+from evflow.core.states import Outcome
+from evflow.core.wait_specs import Answer, Sensing
+from evflow.waits.watcher import Watcher
+
+Say = Callable[[Answer], None]
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    project: Path
+    watcher: Watcher
+    now: Callable[[], Instant]
+    sleep_until: Callable[[Instant], Awaitable[None]]
+    find_connection: Callable[[str], Awaitable[Connection | None]]  # as it is now
+
+
+class BaseProbe:
+    """One serves all waits of its kind, so that they can share sessions and watches."""
+
+    def __init__(self, surroundings: Surroundings) -> None:
+        self.surroundings = surroundings
+
+    async def check(self, order: StartWait) -> Answer:
+        """Look once. Trouble that may pass is an answer without an outcome; an error has FAILED."""
+        raise NotImplementedError
+
+    async def wait(self, order: StartWait, say: Say) -> Answer:
+        """Until there is an answer with an outcome. `say` takes the others."""
+        sensing, around = order.sensing or Sensing(), self.surroundings
+        while True:
+            answer = await self.check(order)
+            if answer.outcome is Outcome.FAILED and sensing.ignores_errors:
+                answer = replace(answer, outcome=None)
+            if answer.outcome:
+                return answer
+            say(answer)
+            await around.sleep_until(sensing.next_check(around.now(), order.since, order.since + sensing.timeout))
+
+    async def close(self) -> None:
+        pass

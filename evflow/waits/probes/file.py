@@ -1,0 +1,157 @@
+"""Waiting for files. One coroutine looks for all: at what a notification names, and now and then at everything."""
+
+import asyncio
+import glob
+import json
+import os
+import stat
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+
+from evflow.connections.forms import extra_of
+from evflow.core.effects import StartWait
+from evflow.core.states import Outcome
+from evflow.core.wait_specs import Answer
+from evflow.exceptions import EvflowError
+from evflow.waits.probe import BaseProbe, Say, Surroundings
+from evflow.waits.watcher import Hints, next_scan_time
+
+_NOT_YET = Answer("it is not there")
+_UNCHANGED = Answer("it is not there, or has not changed since the wait began")
+
+
+@dataclass(frozen=True, slots=True)
+class _Wanted:
+    pattern: str  # absolute
+    is_recursive: bool
+    changed_after_ns: int
+
+    @property
+    def anchor(self) -> str:
+        """What a notification must name, or lie below: the path itself, or a glob's fixed folder."""
+        path = self.pattern
+        while glob.has_magic(path):
+            path = os.path.dirname(path)
+        return path
+
+    def find(self) -> str | None:
+        """A folder counts once there is a file in it."""
+        for match in glob.iglob(self.pattern, recursive=self.is_recursive):
+            for path in _files_at(match):
+                with suppress(OSError):
+                    status = os.stat(path)
+                    if stat.S_ISREG(status.st_mode) and status.st_ctime_ns > self.changed_after_ns:
+                        return path
+        return None
+
+
+def _files_at(path: str) -> Iterator[str]:
+    yield path
+    for folder, _, names in os.walk(path):
+        yield from (os.path.join(folder, name) for name in names)
+
+
+@dataclass(eq=False, slots=True)
+class _Sought:
+    wanted: _Wanted
+    found: asyncio.Future[Answer]
+    say: Say
+
+
+class Probe(BaseProbe):
+    def __init__(self, surroundings: Surroundings) -> None:
+        super().__init__(surroundings)
+        self._sought: dict[str, set[_Sought]] = {}  # by anchor
+        self._watches: dict[tuple[str, bool], ExitStack] = {}
+        self._hints = Hints(lambda path: any(map(self._sought.__contains__, _lineage(path))))
+        self._threads = ThreadPoolExecutor(2, "evflow-file-sensors")  # a share that hangs must not hold up others' work
+        self._looker = asyncio.create_task(self._look(), name="file sensors")
+
+    async def check(self, order: StartWait) -> Answer:
+        wanted = await self._wanted(order)
+        return _answer(wanted, await asyncio.get_running_loop().run_in_executor(self._threads, wanted.find))
+
+    async def wait(self, order: StartWait, say: Say) -> Answer:
+        sought = _Sought(await self._wanted(order), asyncio.get_running_loop().create_future(), say)
+        anchor = sought.wanted.anchor
+        self._sought.setdefault(anchor, set()).add(sought)
+        self._hints.add(anchor)
+        try:
+            return await sought.found
+        finally:
+            self._sought[anchor].remove(sought)
+            if not self._sought[anchor]:
+                del self._sought[anchor]
+
+    async def close(self) -> None:
+        self._looker.cancel()
+        for watch in self._watches.values():
+            watch.close()
+        self._threads.shutdown(wait=False, cancel_futures=True)
+
+    async def _wanted(self, order: StartWait) -> _Wanted:
+        arguments = order.wait.arguments
+        conn_id, base = arguments["conn_id"], arguments["base"]
+        if not os.path.isabs(arguments["path"]) or conn_id != "fs_default":
+            if connection := await self.surroundings.find_connection(conn_id):
+                base = str(extra_of(connection.extra).get("path", ""))
+            elif conn_id != "fs_default":
+                hint = f"evflow connections add {conn_id} --conn-type fs --conn-extra '{json.dumps({'path': '/data'})}'"
+                raise EvflowError(f"There is no connection {conn_id!r}. Add it with: {hint}")
+        start = glob.escape(os.path.join(self.surroundings.project, base))
+        pattern = os.path.normpath(os.path.join(start, arguments["path"]))
+        return _Wanted(pattern, arguments["recursive"], order.since * 1000 if arguments["modified"] else 0)
+
+    async def _look(self) -> None:
+        loop, scan_time = asyncio.get_running_loop(), 0.0
+        while True:
+            hinted = await self._hints.take(scan_time)
+            began = loop.time()
+            is_scan = None in hinted or began >= scan_time
+            anchors = self._sought.keys() if is_scan else {each for path in hinted for each in _lineage(path or "")}
+            due = [sought for anchor in anchors for sought in self._sought.get(anchor, ())]
+            found, folders = await loop.run_in_executor(self._threads, _find_all, {each.wanted for each in due})
+            for sought in due:
+                if not sought.found.done():
+                    answer = _answer(sought.wanted, found.get(sought.wanted))
+                    (sought.found.set_result if answer.outcome else sought.say)(answer)
+            self._watch(folders, is_complete=is_scan)
+            if is_scan:
+                scan_time = next_scan_time(began)
+
+    def _watch(self, folders: set[tuple[str, bool]], is_complete: bool) -> None:
+        for key in folders - self._watches.keys():
+            self._watches[key] = watch = ExitStack()
+            watch.enter_context(self.surroundings.watcher.watch(*key, self._hints.add, is_urgent=True))
+        for key in self._watches.keys() - folders if is_complete else ():
+            self._watches.pop(key).close()
+
+
+def _find_all(all_wanted: set[_Wanted]) -> tuple[dict[_Wanted, str], set[tuple[str, bool]]]:
+    """Those that are there, and for the others which folders to watch, with or without those below."""
+    found, folders = {}, set()
+    for wanted in all_wanted:
+        anchor = wanted.anchor
+        if anchor == wanted.pattern and not os.path.lexists(anchor):  # the usual case, and much the quickest
+            folders.add((os.path.dirname(anchor), False))
+        elif path := wanted.find():
+            found[wanted] = path
+        elif anchor != wanted.pattern:
+            folders.add((anchor, os.path.dirname(wanted.pattern) != anchor or "**" in wanted.pattern))
+        else:
+            folders.add((anchor, True) if os.path.isdir(anchor) else (os.path.dirname(anchor), False))
+    return found, folders
+
+
+def _answer(wanted: _Wanted, path: str | None) -> Answer:
+    if path:
+        return Answer(f"found {path}", Outcome.SUCCESS)
+    return _UNCHANGED if wanted.changed_after_ns else _NOT_YET
+
+
+def _lineage(path: str) -> Iterator[str]:
+    yield path
+    while (parent := os.path.dirname(path)) != path:
+        yield (path := parent)
