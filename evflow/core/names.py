@@ -6,6 +6,7 @@ from difflib import get_close_matches
 
 MAX_URI_LENGTH = 3000
 MAX_LABEL_LENGTH = 250
+YAML_SUFFIXES = (".yaml", ".yml")  # in any letter case
 
 _URI = re.compile(r"(?P<scheme>[A-Za-z][A-Za-z0-9+.-]*)://(?P<path>[^?#]*)(?:\?(?P<query>[^#]*))?(?P<fragment>#.*)?")
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f\ud800-\udfff]")

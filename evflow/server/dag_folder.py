@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from evflow.core.globs import stamp
+from evflow.core.names import YAML_SUFFIXES
 
 Stamps = dict[str, str | None]  # by absolute path; None for a file that is not there
 
@@ -18,9 +19,14 @@ def list_dag_files(folder: Path) -> set[str] | None:
         for name in names:
             file = os.path.relpath(os.path.join(parent, name), folder)
             # A name that is not text could be neither stored nor shown.
-            if name.endswith(".py") and not name.startswith(".") and file.isprintable():
+            if is_dag_file(name) and not name.startswith(".") and file.isprintable():
                 files.add(file)
     return None if any(error.filename == str(folder) for error in errors) else files
+
+
+def is_dag_file(path: str) -> bool:
+    """By its name alone. Only a worker looks inside."""
+    return path.endswith(".py") or path.lower().endswith(YAML_SUFFIXES)
 
 
 def _is_source_folder(path: str, real_parent: str) -> bool:

@@ -14,7 +14,7 @@ from evflow.executors.workers import Workers
 from evflow.protocol.messages import Parsed
 from evflow.server import admission
 from evflow.server.catalog import Catalog
-from evflow.server.dag_folder import Stamps, list_dag_files, read_stamps
+from evflow.server.dag_folder import Stamps, is_dag_file, list_dag_files, read_stamps
 from evflow.server.engine import Engine
 from evflow.server.rounds import MAX_ROUNDS, Rounds
 from evflow.server.tasks import Tasks
@@ -49,7 +49,7 @@ class Loader:
         self._catalog = Catalog(dag.spec for dag in engine.state.dags.values() if dag.record.is_active)
         self._files = {file: _File({}) for file in [*self._catalog.files, *engine.state.import_failures]}
         self._sources: Counter[str] = Counter()  # how many files read each
-        self._hints = Hints(lambda path: os.path.splitext(path)[1] in ("", ".py") or path in self._sources)
+        self._hints = Hints(lambda path: is_dag_file(path) or not os.path.splitext(path)[1] or path in self._sources)
         self._outer_watches: dict[str, ExitStack] = {}
         self._turns = asyncio.Semaphore(os.cpu_count() or 1)
         self._parses = asyncio.Semaphore(_MAX_PARSES)
