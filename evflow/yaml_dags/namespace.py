@@ -1,0 +1,127 @@
+"""The top level of the Python file: the author's own code, and names for all else that keep clear of it."""
+
+import ast
+import builtins
+import keyword
+import re
+import symtable
+import textwrap
+import unicodedata
+from collections import defaultdict
+
+import evflow
+from evflow.core.names import did_you_mean
+from evflow.yaml_dags.source import mark
+from evflow.yaml_dags.values import Mistake, Value
+
+_DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+
+
+class Namespace:
+    """Add all of the author's code before asking for any name."""
+
+    def __init__(self) -> None:
+        self.blocks: dict[str, list[str]] = {"imports": [], "functions": []}
+        self._seen: set[str] = set()
+        self._mentioned: set[str] = set()  # by the author's code
+        self._bound: set[str] = set()  # by the author's code
+        self._taken = {*dir(builtins), *keyword.kwlist}
+        self._definitions: dict[str, tuple[str, int]] = {}
+        self._names: dict[tuple[str, str], str] = {}  # of what is imported, by module and attribute
+        self._imports: defaultdict[str, list[str]] = defaultdict(list)
+        self._import_lines: dict[str, int] = {}
+        self._has_star_import = False
+
+    def add_code(self, section: str, key: str, value: Value) -> list[str]:
+        """Returns the functions that it defines."""
+        lines = re.split(r"\r\n?|\n", textwrap.dedent(value.text(key)).rstrip())
+        origins = [value.block_line + index if value.block_line else value.line for index in range(len(lines))]
+        code = "\n".join(lines)
+        try:
+            tree, table = ast.parse(code), symtable.symtable(code, key, "exec")
+        except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
+            line = origins[min(getattr(error, "lineno", None) or 1, len(lines)) - 1]
+            hint = "" if value.block_line else f" To keep its lines apart, write it as a block after `{key}: |`."
+            raise Mistake(line, f"{key} is not valid Python: {getattr(error, 'msg', error)}.{hint}") from None
+        self._mentioned |= {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
+        self._bound |= {each.get_name() for each in table.get_symbols() if each.is_local()}
+        for statement in tree.body:
+            self._note(statement, origins[statement.lineno - 1])
+        if code and code not in self._seen:
+            self._seen.add(code)
+            self.blocks[section].append("\n".join(map(mark, origins, lines)))
+        return [each.name for each in tree.body if isinstance(each, ast.FunctionDef | ast.AsyncFunctionDef)]
+
+    def _note(self, statement: ast.stmt, line: int) -> None:
+        if isinstance(statement, _DEFINITIONS):
+            first, first_line = self._definitions.setdefault(statement.name, (ast.dump(statement), line))
+            if first != ast.dump(statement):
+                raise Mistake(
+                    line,
+                    f"{statement.name} is already defined in line {first_line}. "
+                    "All tasks of a file share their code, so give each function its own name.",
+                )
+        elif isinstance(statement, ast.ImportFrom) and statement.module and not statement.level:
+            for each in statement.names:
+                self._has_star_import |= each.name == "*"
+                # Airflow's name for an operator is evflow's operator, which need not be imported a second time.
+                is_ours = statement.module.startswith("airflow.operators.") and each.name in evflow.__all__
+                self._names["evflow" if is_ours else statement.module, each.name] = each.asname or each.name
+
+    def imports(self) -> list[str]:
+        for name in sorted({"datetime", "timedelta"} & self._mentioned - self._bound):  # the author's code has these
+            self.imported("datetime", name)
+        return [
+            mark(self._import_lines[module], f"from {module} import {', '.join(sorted(names))}")
+            for module, names in sorted(self._imports.items())
+        ]
+
+    def imported(self, module: str, attribute: str, line: int = 1) -> str:
+        self._import_lines.setdefault(module, line)
+        if (module, attribute) not in self._names:
+            is_free = attribute not in self._bound and attribute not in self._taken
+            name = attribute if is_free else self.variable(attribute, module.partition(".")[0])
+            self._taken.add(name)
+            self._names[module, attribute] = name
+            self._imports[module].append(attribute if is_free else f"{attribute} as {name}")
+        return self._names[module, attribute]
+
+    def own_class(self, kind: type) -> str:
+        is_exported = kind.__name__ in evflow.__all__ and getattr(evflow, kind.__name__) is kind
+        return self.imported("evflow" if is_exported else kind.__module__, kind.__name__)
+
+    def variable(self, wish: str, qualifier: str) -> str:
+        name = "".join(each if f"_{each}".isidentifier() else "_" for each in unicodedata.normalize("NFKC", wish))
+        if not name.isidentifier() or not self._is_unused(name):
+            name = f"{qualifier}_{name}"
+        while not self._is_unused(name):
+            name += "_"
+        self._taken.add(name)
+        return name
+
+    def _is_unused(self, name: str) -> bool:
+        return not any(name in names for names in (self._taken, self._bound, self._mentioned))
+
+    def function(self, key: str, value: Value) -> str:
+        """One that the author's code defines or imports, a dotted path, or a lambda."""
+        text = value.text(key).strip()
+        if re.match(r"lambda\b", text):
+            try:
+                tree = ast.parse(text, mode="eval")
+            except (SyntaxError, ValueError) as error:
+                raise Mistake(value.line, f"{key} is not valid Python: {getattr(error, 'msg', error)}.") from None
+            self._mentioned |= {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
+            return ast.unparse(tree)
+        if not is_dotted_name(text):
+            raise Mistake(value.line, f"{key} must name a function, such as load or jobs.orders.load, not {text!r}.")
+        module, _, attribute = text.rpartition(".")
+        if text.partition(".")[0] in self._bound or (not module and (self._has_star_import or text in dir(builtins))):
+            return text
+        if module:
+            return self.imported(module, attribute, value.line)
+        hint = did_you_mean(text, self._bound) or " Define it in python_function, import it, or give its dotted path."
+        raise Mistake(value.line, f"There is no function {text!r}.{hint}")
+
+
+def is_dotted_name(text: str) -> bool:
+    return all(part.isidentifier() and not keyword.iskeyword(part) for part in text.split("."))

@@ -1,0 +1,75 @@
+"""A YAML document as plain data in which each value knows its line."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from evflow.core.names import did_you_mean, nearest
+from evflow.exceptions import DagError
+from evflow.sdk.registry import Place
+
+_FLAGS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+
+
+class Mistake(Exception):
+    def __init__(self, line: int, message: str) -> None:
+        super().__init__(message)
+        self.line = line
+
+
+@contextmanager
+def mistakes_in(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except Mistake as mistake:
+        raise DagError(f"{Place(str(path), mistake.line)}: {mistake}") from None
+
+
+@dataclass(frozen=True)
+class Value:
+    data: dict[str, Value] | list[Value] | str | float | None
+    line: int  # of its key, if it has one
+    spelling: str = ""  # a scalar as it was written, for where 1.10 is meant as text
+    block_line: int | None = None  # where the text of a `|` block begins
+
+    def plain(self) -> Any:
+        if isinstance(self.data, dict):
+            return {key: value.plain() for key, value in self.data.items()}
+        return [item.plain() for item in self.data] if isinstance(self.data, list) else self.data
+
+    def items(self) -> list[Value]:
+        """One, several or none."""
+        return self.data if isinstance(self.data, list) else [] if self.data is None else [self]
+
+    def flag(self) -> bool | None:
+        return _FLAGS.get(self.spelling.lower())
+
+    def text(self, what: str) -> str:
+        if isinstance(self.data, dict | list):
+            raise Mistake(self.line, f'{what} must be text. Quote a value that begins with [ or {{, or holds ": ".')
+        if self.data is None:
+            raise Mistake(self.line, f"{what} has no value.")
+        return self.spelling
+
+    def fields(self, what: str, known: Collection[str] | None = None, needed: Collection[str] = ()) -> dict[str, Value]:
+        if not isinstance(self.data, dict):
+            raise Mistake(self.line, f"{what} must be made of `key: value` lines, with a space after each colon.")
+        for key, value in self.data.items():
+            if known is not None and key not in known:
+                hint = did_you_mean(key, known) or (f" It takes {', '.join(known)}." if len(known) < 10 else "")
+                raise Mistake(value.line, f"{what} takes no key {key!r}.{hint}")
+        for key in needed:
+            if key not in self.data:
+                _refuse_near(key, self.data)
+                raise Mistake(self.line, f"{what} needs the key {key!r}.")
+        return dict(self.data)
+
+
+def _refuse_near(missing: str, fields: dict[str, Value]) -> None:
+    """A misspelt key shows up as a missing one, which hides the cause."""
+    if key := nearest(missing, fields, likeness=0.75):
+        raise Mistake(fields[key].line, f"There is no key {key!r}. Did you mean {missing!r}?")
