@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 from types import ModuleType
 
+from evflow.core.names import YAML_SUFFIXES
 from evflow.exceptions import DagError
 from evflow.sdk import registry
 from evflow.sdk.dag import DAG
@@ -23,7 +24,12 @@ def import_dags(dag_folder: Path, file: str) -> dict[str, DAG]:
     module.__file__, module.__package__ = str(path), ".".join(Path(file).parent.parts)
     sys.modules[module.__name__] = module
     pid = os.getpid()
-    exec(compile(path.read_bytes(), str(path), "exec", dont_inherit=True), vars(module))
+    if file.lower().endswith(YAML_SUFFIXES):
+        from evflow.yaml_dags.loading import run_yaml  # slow to import, and many projects never need it
+
+        run_yaml(path, vars(module))
+    else:
+        exec(compile(path.read_bytes(), str(path), "exec", dont_inherit=True), vars(module))
     if os.getpid() != pid:
         os._exit(0)  # the file forked, and only one copy may answer the server
 
