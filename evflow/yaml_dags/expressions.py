@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from datetime import date, datetime, time, timedelta
+from os import PathLike
 from typing import Any
 
 from evflow.core.names import did_you_mean
@@ -47,18 +48,22 @@ class Expressions:
             return _list(value.items(), self._dataset)
         if key in ("datasets", "assets") or types & {Condition, Dataset, On, Timetable}:
             return self._dataset(value)
+        if types and types <= {Mapping, dict} and "{{" not in value.spelling:
+            value.fields(key)
         if isinstance(data, list):
             return _list(data, lambda item: self._argument(key, item, types))
         if data == "None" and str not in types:
             return "None"
         if Callable in types or key.endswith(("_callback", "_callable")):
             return self._namespace.function(key, value)
+        if types and types <= {str, PathLike}:
+            return literal(value.text(key))
         if isinstance(data, dict):
             return self._duration(key, value) if timedelta in types else _plain(value)
         return self._scalar(key, value, types)
 
     def _scalar(self, key: str, value: Value, types: frozenset[Any]) -> str:
-        data, text = value.data, value.spelling
+        data, text = value.plain(), value.spelling
         is_number = not isinstance(data, str | bool)
         if Any in types and times.read_duration(text) and key.endswith(("delta", "interval")):
             return self._duration(key, value)  # the timetables', which also take dateutil's deltas
@@ -81,7 +86,7 @@ class Expressions:
             amounts = {unit: each.data for unit, each in value.fields(key, _DURATION_UNITS).items()}
         else:
             amounts = dict(times.read_duration(value.spelling) or {})
-        if not amounts or not all(type(amount) in (int, float) for amount in amounts.values()):
+        if not amounts or not all(isinstance(each, int | float) and 0 <= each < 10**8 for each in amounts.values()):
             raise Mistake(value.line, f"{key} must be a duration such as 90s, 5m, 1h30m or 2d, not {value.plain()!r}.")
         return enclose(f"{self._class(timedelta)}(", [f"{unit}={amount}" for unit, amount in amounts.items()], ")")
 

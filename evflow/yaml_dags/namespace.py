@@ -32,7 +32,7 @@ class Namespace:
         self._import_lines: dict[str, int] = {}
         self._has_star_import = False
 
-    def add_code(self, section: str, key: str, value: Value) -> list[str]:
+    def add_code(self, key: str, value: Value) -> list[str]:
         """Returns the functions that it defines."""
         lines = re.split(r"\r\n?|\n", textwrap.dedent(value.text(key)).rstrip())
         origins = [value.block_line + index if value.block_line else value.line for index in range(len(lines))]
@@ -45,28 +45,33 @@ class Namespace:
             raise Mistake(line, f"{key} is not valid Python: {getattr(error, 'msg', error)}.{hint}") from None
         self._mentioned |= {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
         self._bound |= {each.get_name() for each in table.get_symbols() if each.is_local()}
+        self._claim({name: (what, origins[each.lineno - 1]) for each in tree.body for name, what in _bindings(each)})
         for statement in tree.body:
-            self._note(statement, origins[statement.lineno - 1])
+            if isinstance(statement, ast.ImportFrom) and statement.module and not statement.level:
+                self._note_import(statement.module, statement.names)
         if code and code not in self._seen:
             self._seen.add(code)
-            self.blocks[section].append("\n".join(map(mark, origins, lines)))
+            defines = key == "python_function" or any(isinstance(each, _DEFINITIONS) for each in tree.body)
+            self.blocks["functions" if defines else "imports"].append("\n".join(map(mark, origins, lines)))
         return [each.name for each in tree.body if isinstance(each, ast.FunctionDef | ast.AsyncFunctionDef)]
 
-    def _note(self, statement: ast.stmt, line: int) -> None:
-        if isinstance(statement, _DEFINITIONS):
-            first, first_line = self._definitions.setdefault(statement.name, (ast.dump(statement), line))
-            if first != ast.dump(statement):
+    def _claim(self, bindings: dict[str, tuple[str, int]]) -> None:
+        """Or one task would silently run with another's function."""
+        for name, (what, line) in bindings.items():
+            first, first_line = self._definitions.setdefault(name, (what, line))
+            if first != what:
                 raise Mistake(
                     line,
-                    f"{statement.name} is already defined in line {first_line}. "
-                    "All tasks of a file share their code, so give each function its own name.",
+                    f"{name} is already defined in line {first_line}, as something else. "
+                    "All tasks of a file share their code, so rename one of the two.",
                 )
-        elif isinstance(statement, ast.ImportFrom) and statement.module and not statement.level:
-            for each in statement.names:
-                self._has_star_import |= each.name == "*"
-                # Airflow's name for an operator is evflow's operator, which need not be imported a second time.
-                is_ours = statement.module.startswith("airflow.operators.") and each.name in evflow.__all__
-                self._names["evflow" if is_ours else statement.module, each.name] = each.asname or each.name
+
+    def _note_import(self, module: str, names: list[ast.alias]) -> None:
+        for each in names:
+            self._has_star_import |= each.name == "*"
+            # Airflow's name for an operator is evflow's operator, which need not be imported a second time.
+            is_ours = module.startswith("airflow.operators.") and each.name in evflow.__all__
+            self._names["evflow" if is_ours else module, each.name] = each.asname or each.name
 
     def imports(self) -> list[str]:
         for name in sorted({"datetime", "timedelta"} & self._mentioned - self._bound):  # the author's code has these
@@ -121,6 +126,19 @@ class Namespace:
             return self.imported(module, attribute, value.line)
         hint = did_you_mean(text, self._bound) or " Define it in python_function, import it, or give its dotted path."
         raise Mistake(value.line, f"There is no function {text!r}.{hint}")
+
+
+def _bindings(statement: ast.stmt) -> list[tuple[str, str]]:
+    """The names that it binds, each with a description of what to."""
+    match statement:
+        case ast.Import(names):
+            roots = [(each, each.name.partition(".")[0]) for each in names]
+            return [(each.asname, each.name) if each.asname else (root, root) for each, root in roots]
+        case ast.ImportFrom(module, names):
+            return [(each.asname or each.name, f"{module}.{each.name}") for each in names if each.name != "*"]
+        case ast.Assign([ast.Name(name)], value) | ast.AnnAssign(ast.Name(name), _, ast.expr() as value):
+            return [(name, ast.dump(value))]
+    return [(statement.name, ast.dump(statement))] if isinstance(statement, _DEFINITIONS) else []
 
 
 def is_dotted_name(text: str) -> bool:

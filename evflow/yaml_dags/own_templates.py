@@ -80,7 +80,7 @@ def _fence(value: object) -> str:
 def _escape(token: re.Match[str]) -> str:
     text, prefix = token[0], (token["prefix"] or "").lower()
     if token["comment"]:
-        return _FENCED.sub(lambda value: " ".join(value[1].splitlines()), text)
+        return _FENCED.sub(lambda value: "".join(each if each.isprintable() else " " for each in value[1]), text)
     if not token["quote"] or _FENCE not in text:
         return text
     if prefix == "r":  # a raw string cannot hold every text

@@ -24,6 +24,7 @@ _UNQUOTED = "unquoted"
 _TAGS = {_UNQUOTED, *(f"tag:yaml.org,2002:{name}" for name in ("str", "seq", "map"))}
 _WORDS = {"true": True, "false": False, "null": None, "~": None, "": None}
 _NUMBER = re.compile(r"[-+]?(?:(?:0|[1-9][0-9]{0,99})(\.[0-9]*)?|(\.[0-9]+))([eE][-+]?[0-9]{1,2})?")
+_NO_BREAK = re.compile(r"^ *(?:- *)?(?:\w+:)?\xa0")
 _QUOTE_IT = "Put the whole value in quotes."
 
 
@@ -92,10 +93,15 @@ def _explain(error: yaml.MarkedYAMLError) -> Mistake:
     # These two are noticed only further down.
     mark = error.context_mark if "simple key" in context or "quoted scalar" in context else error.problem_mark
     assert mark and mark.buffer
-    text = mark.buffer.splitlines()[mark.line]
+    lines = mark.buffer.splitlines()
+    text = lines[mark.line]
     if "'\\t'" in problem:
         return Mistake(mark.line + 1, "There is a tab here, which YAML forbids. Use spaces.")
-    if found := re.search(r"[:-] +([@*%`]|\{\{)", text):
+    if blank := next((index for index, each in enumerate(lines[: mark.line + 1], 1) if _NO_BREAK.search(each)), None):
+        return Mistake(blank, "There is a no-break space here, where YAML needs an ordinary one. Type it again.")
+    if text.startswith("```"):
+        hint = "Remove the Markdown fence."
+    elif found := re.search(r"[:-] +([@*%`]|\{\{)", text):
         hint = f"A value cannot begin with {found[1]}. {_QUOTE_IT}"
     elif "escape" in problem:
         hint = "Within double quotes a backslash is an escape. Use single quotes, or a | block."

@@ -9,7 +9,7 @@ from collections import abc
 from dataclasses import dataclass
 from functools import cache
 from importlib import import_module
-from types import UnionType
+from types import NoneType, UnionType
 from typing import Any
 
 import evflow
@@ -39,9 +39,10 @@ def parameters(kind: type) -> dict[str, Parameter]:
         declared, is_own = inspect.signature(init).parameters, not found
         for name in parameter_names(init):
             each = declared[name]
-            types = _types(each.annotation, vars(sys.modules[base.__module__])) | {type(each.default)}
+            types = _types(each.annotation, vars(sys.modules[base.__module__]))
+            types |= set() if each.default is each.empty else {type(each.default)}
             is_needed = is_own and each.default is each.empty  # a subclass may well fill in what its base needs
-            found.setdefault(name, Parameter(frozenset(types), is_needed, each.kind is each.KEYWORD_ONLY))
+            found.setdefault(name, Parameter(frozenset(types - {NoneType}), is_needed, each.kind is each.KEYWORD_ONLY))
         if not issubclass(kind, BaseOperator) and not inspect.getfullargspec(init).varkw:
             break
     return found
@@ -74,7 +75,8 @@ def operators() -> dict[str, type]:
 def schedules() -> dict[str, type]:
     """By short name: `dataset`, `files`, `on`, `cron_trigger`."""
     public = [getattr(evflow, name) for name in evflow.__all__]
-    kinds = [each for each in public if isinstance(each, type) and issubclass(each, Condition | On | Timetable)]
+    bases = (Condition, On, Timetable)
+    kinds: list[type] = [each for each in public if isinstance(each, type) and issubclass(each, bases)]
     return {short_name(kind.__name__): kind for kind in kinds if parameters(kind)}
 
 

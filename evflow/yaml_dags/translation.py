@@ -19,7 +19,7 @@ from evflow.yaml_dags.signatures import Parameter, operators, parameters, short_
 from evflow.yaml_dags.source import Program, enclose, indent, mark
 from evflow.yaml_dags.values import Mistake, Value
 
-_CODE = {"imports": "imports", "python_imports": "imports", "python_function": "functions"}  # and where each goes
+_CODE = ("imports", "python_imports", "python_function")
 _CONTENTS = ("tasks", "dependencies")
 _GIVEN_BY_NESTING = ("dag", "task_group", "parent_group", "add_suffix_on_collision", "auto_register")
 _SPARE = "x-"  # begins a top-level key that only holds anchors
@@ -33,7 +33,7 @@ def translate(outline: Outline, name: str) -> Program:
 @cache
 def _template() -> jinja2.Template:
     text = Path(__file__).with_name("dag.py.jinja").read_text()
-    return jinja2.Template(text, trim_blocks=True, undefined=jinja2.StrictUndefined, keep_trailing_newline=True)
+    return jinja2.Environment(trim_blocks=True, undefined=jinja2.StrictUndefined).from_string(text)
 
 
 class _Translation:
@@ -65,7 +65,7 @@ class _Translation:
 
     def _add_code(self, entry: Entry) -> list[str]:
         blocks = [(key, block) for key in _CODE if key in entry.fields for block in entry.fields[key].items()]
-        return [name for key, block in blocks for name in self._namespace.add_code(_CODE[key], key, block)]
+        return [name for key, block in blocks for name in self._namespace.add_code(key, block)]
 
     def _dag(self, dag: Entry) -> str:
         fields = {key: value for key, value in dag.fields.items() if not key.startswith(_SPARE)}
