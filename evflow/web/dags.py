@@ -2,6 +2,7 @@
 
 import asyncio
 import hashlib
+import json
 import os
 from collections.abc import Callable
 from importlib.util import decode_source
@@ -160,7 +161,8 @@ async def get_dag_source(call: Call) -> SourceView | web.StreamResponse:
     for file in {dag.spec.file for dag in call.state.dags.values() if dag.record.is_active}:
         if _file_token(file) == call.path["file_token"]:
             try:
-                content = decode_source(await asyncio.to_thread((call.backend.settings.dags / file).read_bytes))
+                data = await asyncio.to_thread((call.backend.settings.dags / file).read_bytes)
+                content = decode_source(data) if file.endswith(".py") else data.decode(json.detect_encoding(data))
             except (OSError, SyntaxError, ValueError) as error:
                 raise Problem(404, f"Cannot read {file}: {error}.", "Dag source not found") from None
             if "application/json" in call.request.headers.get("Accept", ""):
