@@ -100,6 +100,12 @@ def _dags(commands: _Commands) -> None:
     add("dag_id", metavar="DAG")
     add("-n", "--limit", type=_count, default=5, metavar="N", help="(default: 5)")
 
+    add = commands.add("generate", "generate.generate", "write YAML DAGs as Python files", json=False)
+    add("path", metavar="PATH", help="a YAML file, or a folder of them")
+    add("-o", "--output", metavar="DIR", help="where to write (default: the DAG folder)")
+    add("--template", metavar="FILE", help="a Jinja template of your own")
+    add("--force", action="store_true", help="replace files that exist and differ")
+
     add = commands.add("trigger", "dags.trigger", "start a run")
     add("dag_id", metavar="DAG")
     add("--conf", metavar="JSON", help="an object that the tasks get as dag_run.conf")
