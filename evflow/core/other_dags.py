@@ -119,7 +119,7 @@ def _contents(state: State, dag: LiveDag, date: Instant) -> RunContents | None:
         if run.record.logical_date == date:
             return edits.contents_of(run)
     record = state.recall(RunWithDate(dag.dag_id, date))
-    return record and state.recall(WholeRun(dag.dag_id, record.run_id))
+    return state.recall(WholeRun(dag.dag_id, record.run_id)) if record else None
 
 
 def _states(arguments: dict[str, Json], contents: RunContents) -> Iterator[tuple[str, str]]:

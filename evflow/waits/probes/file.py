@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
+from pathlib import PurePath
 
 from evflow.connections.forms import extra_of
 from evflow.core.effects import StartWait
@@ -101,7 +102,7 @@ class Probe(BaseProbe):
                 hint = f"evflow connections add {conn_id} --conn-type fs --conn-extra '{json.dumps({'path': '/data'})}'"
                 raise EvflowError(f"There is no connection {conn_id!r}. Add it with: {hint}")
         start = glob.escape(os.path.join(self.surroundings.project, base))
-        pattern = os.path.normpath(os.path.join(start, arguments["path"]))
+        pattern = str(PurePath(start, arguments["path"]))
         return _Wanted(pattern, arguments["recursive"], order.since * 1000 if arguments["modified"] else 0)
 
     async def _look(self) -> None:
