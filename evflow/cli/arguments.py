@@ -18,8 +18,8 @@ def parser() -> argparse.ArgumentParser:
     _project(commands)
     _events(commands)
     _runs(commands)
-    _dags(commands.group("dags", "list, show, trigger, pause and backfill DAGs; cancel and mark their runs"))
-    _tasks(commands.group("tasks", "clear and mark tasks"))
+    _dags(commands.group("dags", "list, show, test, trigger, pause and backfill DAGs; cancel and mark their runs"))
+    _tasks(commands.group("tasks", "test, clear and mark tasks"))
     _variables(commands.group("variables", "manage variables"))
     _connections(commands.group("connections", "manage connections"))
     _pools(commands.group("pools", "manage pools"))
@@ -54,6 +54,10 @@ def _project(commands: _Commands) -> None:
     add("--parse-timeout", metavar="SECONDS", help="how long a DAG file may take to import (default: 30)")
     add("--paused", action="store_true", default=None, help="start every new DAG paused")
     add("--no-auth", action="store_true", default=None, help="ask for no token; works on loopback only")
+
+    add = commands.add("check", "check.check", "load a DAG folder with no server, and report on each file")
+    add("dags", nargs="?", metavar="DIR", help="the DAG folder (default: ./dags)")
+    add("--parse-timeout", metavar="SECONDS", help="how long a DAG file may take to import (default: 30)")
 
     add = commands.add("init", "project.init", "write the demo project into a folder", json=False)
     add("folder", nargs="?", default=".", help="(default: the current one)")
@@ -100,6 +104,13 @@ def _dags(commands: _Commands) -> None:
     add("dag_id", metavar="DAG")
     add("-n", "--limit", type=_count, default=5, metavar="N", help="(default: 5)")
 
+    add = commands.add("test", "trials.try_dag", "run a DAG once, here, and store nothing", json=False)
+    add("dag_id", metavar="DAG")
+    add("date", nargs="?", metavar="DATE", help="the logical date; UTC without an offset (default: now)")
+    add("-c", "--conf", metavar="JSON", help="an object that the tasks get as dag_run.conf")
+    add("--mark-success-pattern", metavar="REGEX", help="tasks whose whole id matches succeed without running")
+    add("--dags", metavar="DIR", help="the DAG folder (default: ./dags)")
+
     add = commands.add("trigger", "dags.trigger", "start a run")
     add("dag_id", metavar="DAG")
     add("--conf", metavar="JSON", help="an object that the tasks get as dag_run.conf")
@@ -131,6 +142,14 @@ def _dags(commands: _Commands) -> None:
 
 
 def _tasks(commands: _Commands) -> None:
+    add = commands.add("test", "trials.try_task", "run one task, here, and store nothing", json=False)
+    add("dag_id", metavar="DAG")
+    add("task_id", metavar="TASK")
+    add("date", nargs="?", metavar="DATE", help=f"the logical date, or {_RUN_HELP} (default: now)")
+    add("--map-index", type=int, metavar="N", help="one instance of a mapped task (default: all)")
+    add("-t", "--params", "--task-params", metavar="JSON", help="an object that is added to the run's conf")
+    add("--dags", metavar="DIR", help="the DAG folder (default: ./dags)")
+
     add = commands.add("clear", "edits.clear_tasks", "have tasks, or whole runs, run again")
     add("dag_id", metavar="DAG")
     add("run_id", nargs="?", metavar="RUN", help=f"{_RUN_HELP}; or give dates")

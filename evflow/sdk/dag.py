@@ -5,8 +5,10 @@ from __future__ import annotations
 import functools
 import inspect
 import os
+import re
 from collections.abc import Callable, Iterable, Mapping
 from datetime import UTC, datetime, timedelta, tzinfo
+from importlib import import_module
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import jinja2
@@ -217,6 +219,24 @@ class DAG:
         if not restricted:
             restriction = TimeRestriction(last and last.start, None, True)
         return self.timetable.next_dagrun_info(last_automated_data_interval=last, restriction=restriction)
+
+    def test(
+        self,
+        execution_date: datetime | str | None = None,
+        run_conf: Mapping[str, Any] | None = None,
+        conn_file_path: str | os.PathLike[str] | None = None,
+        variable_file_path: str | os.PathLike[str] | None = None,
+        *,
+        logical_date: datetime | str | None = None,
+        mark_success_pattern: str | re.Pattern[str] | None = None,
+    ) -> DagRun:
+        """Run the DAG once, in this process, and store nothing. A failure shows in the `state` of the result."""
+        if execution_date and logical_date:
+            raise DagError("Give only one of logical_date and execution_date.")
+        run: DagRun = import_module("evflow.testing.from_python").run_test(
+            self, logical_date or execution_date, run_conf, conn_file_path, variable_file_path, mark_success_pattern
+        )
+        return run
 
     def _first_date(self) -> datetime | None:
         """Without a start date of its own, a DAG starts when its first task does."""

@@ -1,0 +1,122 @@
+"""`dags test` and `tasks test`."""
+
+import os
+import sys
+from argparse import Namespace
+from bdb import BdbQuit
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from evflow.cli.check import scratch_project
+from evflow.cli.output import json_argument
+from evflow.compat.finder import install
+from evflow.core.instants import Instant, iso
+from evflow.core.names import did_you_mean
+from evflow.core.records import NOT_MAPPED, Launch
+from evflow.core.states import FAILED_TASK_STATES, RunState
+from evflow.exceptions import EvflowError
+from evflow.protocol.messages import Parsed
+from evflow.sdk.dag import DAG
+from evflow.server.clock import now
+from evflow.server.settings import Settings, load_settings
+from evflow.testing.finished import print_outcome, print_states
+from evflow.testing.sandbox import running_sandbox
+from evflow.testing.stored_runs import StoredRun, find_stored_run
+from evflow.testing.survey import survey
+from evflow.testing.trials import Trial
+from evflow.web.http import Problem
+from evflow.web.reading import read_instant
+from evflow.worker.failures import describe_failure
+from evflow.worker.importing import import_dags
+
+
+def try_dag(arguments: Namespace) -> int:
+    date, conf = None if arguments.date is None else _date(arguments.date), _object("--conf", arguments.conf)
+    with _trial(arguments) as trial:
+        run = trial.run_dag(date, conf, arguments.mark_success_pattern)
+    print_outcome(run)
+    return int(run.state is not RunState.SUCCESS)
+
+
+def try_task(arguments: Namespace) -> int:
+    params = _object("--params", arguments.params)
+    map_index = None if arguments.map_index == NOT_MAPPED else arguments.map_index
+    within = _run_or_date(load_settings(vars(arguments)), arguments.dag_id, arguments.date)
+    with _trial(arguments) as trial:
+        if isinstance(within, StoredRun):
+            print(f"The task sees the conf, the events and the XComs of the run {within.run.run_id}.")
+        elif trial.spec.graph.tasks.get(arguments.task_id) and trial.dag.get_task(arguments.task_id).upstream_task_ids:
+            print(f"No run has the date {iso(within)}, so there are no XComs from upstream.")
+        instances = trial.run_task(arguments.task_id, map_index, within, params)
+    print_states(instances)
+    return int(any(each.state in FAILED_TASK_STATES for each in instances))
+
+
+@contextmanager
+def _trial(arguments: Namespace) -> Iterator[Trial]:
+    """Workers find the DAG's file, as they would for the server. Only that file is then imported here."""
+    with scratch_project(arguments) as scratch:
+        imported: dict[str, dict[str, DAG]] = {}
+
+        def find_dag(file: str, dag_id: str) -> DAG:
+            try:
+                imported[file] = imported.get(file) or import_dags(scratch.dags, file)
+            except (Exception, SystemExit) as error:
+                raise EvflowError(f"{file} fails to import:\n{describe_failure(error).rstrip()}") from None
+            if dag_id not in imported[file]:
+                raise EvflowError(f"When it was imported again, {file} did not define the DAG {dag_id!r}.")
+            return imported[file][dag_id]
+
+        def find_other(launch: Launch) -> DAG:
+            return find_dag(launch.file, launch.run.dag_id)
+
+        with running_sandbox(scratch) as sandbox:
+            files = survey(sandbox)
+            specs = {spec.dag_id: spec for parsed in files.values() for spec in parsed.dags}
+            if not (spec := specs.pop(arguments.dag_id, None)):
+                raise EvflowError(_absence(scratch, arguments.dag_id, files))
+            for warning in files[spec.file].warnings:
+                print(warning, file=sys.stderr)
+            os.chdir(scratch.project)
+            del sys.argv[1:]  # as in a worker: these arguments are not meant for the file's own parser
+            install()
+            dag = find_dag(spec.file, spec.dag_id)
+        try:
+            yield Trial(scratch, dag, spec, list(specs.values()), find_other)
+        except BdbQuit:
+            raise EvflowError("The test was ended in the debugger.") from None
+
+
+def _absence(settings: Settings, dag_id: str, files: dict[str, Parsed]) -> str:
+    hint = did_you_mean(dag_id, [spec.dag_id for parsed in files.values() for spec in parsed.dags])
+    text = f"No file in {settings.dags} loads a DAG {dag_id!r}.{hint}"
+    errors = {file: parsed.error for file, parsed in files.items() if parsed.error}
+    for file, error in errors.items():
+        path = settings.dags / file
+        if dag_id in file or (os.access(path, os.R_OK) and os.fsencode(dag_id) in path.read_bytes()):
+            return f"{text} {file} mentions it, but fails to import:\n{error.rstrip()}"
+    return f"{text} Some files fail to import; see: evflow check" if errors else text
+
+
+def _run_or_date(settings: Settings, dag_id: str, text: str | None) -> StoredRun | Instant:
+    if text is None:
+        return now()
+    if dag_id.isprintable() and text.isprintable() and (stored := find_stored_run(settings, dag_id, text)):
+        return stored
+    date = _date(text, f" Nor does the home {settings.home} have such a run of the DAG.")
+    return (dag_id.isprintable() and find_stored_run(settings, dag_id, date)) or date
+
+
+def _date(text: str, remark: str = "") -> Instant:
+    try:
+        return read_instant("DATE", text)
+    except Problem as problem:
+        raise EvflowError(f"{problem.detail}{remark}") from None
+
+
+def _object(flag: str, text: str | None) -> dict[str, Any]:
+    value = json_argument(flag, text)
+    if not isinstance(value, dict | None):
+        raise EvflowError(f"""{flag} must be a JSON object, like '{{"rows": 31}}'.""")
+    return value or {}

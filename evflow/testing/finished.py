@@ -1,0 +1,57 @@
+"""A test's run once its scratch home is gone."""
+
+import sqlite3
+import weakref
+from typing import Any
+
+from evflow.cli.output import elapsed, printable, table
+from evflow.core.instants import iso
+from evflow.core.records import NOT_MAPPED, TaskInstance
+from evflow.core.states import TaskState
+from evflow.protocol.requests import FindInstances, PullXComs
+from evflow.sdk.dag import DAG
+from evflow.sdk.runs import DagRun
+from evflow.server.settings import Settings
+from evflow.store import lookups
+from evflow.store.queries import find_run
+from evflow.testing.homes import reading
+
+
+class FinishedRun(DagRun):
+    """It answers from a copy of the store in memory."""
+
+    def __init__(self, scratch: Settings, dag: DAG, run_id: str) -> None:
+        self._db = sqlite3.connect(":memory:", check_same_thread=False)
+        weakref.finalize(self, self._db.close)
+        with reading(scratch) as db:
+            assert db
+            db.backup(self._db)
+        record = find_run(self._db, dag.dag_id, run_id)
+        assert record
+        super().__init__(record, dag)
+
+    def _ask(self, request: FindInstances | PullXComs, answer_type: Any) -> Any:
+        if isinstance(request, PullXComs):
+            return lookups.xcoms(self._db, **vars(request))
+        return lookups.instances(self._db, **vars(request))
+
+
+def print_outcome(run: DagRun) -> None:
+    print_states([each._record for each in run.get_task_instances()])
+    reason = run._record.reason
+    print(f"\n{run.dag_id} {run.run_id}: {run.state}{f', as {printable(reason)}' if reason else ''}")
+
+
+def print_states(instances: list[TaskInstance]) -> None:
+    """In the order in which they ended."""
+    rows = [
+        [
+            each.task_id + ("" if each.map_index == NOT_MAPPED else f"[{each.map_index}]"),
+            "waiting" if each.state is TaskState.NONE else each.state,
+            elapsed(iso(each.started_at), iso(each.ended_at)) if each.pid and each.started_at and each.ended_at else "",
+            each.try_number,
+            each.reason,
+        ]
+        for each in sorted(instances, key=lambda each: (each.ended_at is None, each.ended_at, not each.pid))
+    ]
+    print(f"\n{table(['TASK', 'STATE', 'TOOK', 'TRIES', 'WHY'], rows)}")

@@ -1,0 +1,158 @@
+"""The real server on a scratch home: its loop on a thread of its own, and its tasks on the calling thread.
+
+So every decision and every effect is the server's, while a debugger or a patch in the caller reaches the tasks.
+"""
+
+import asyncio
+import os
+import queue
+import threading
+from collections.abc import Awaitable, Callable, Iterator
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any, TypeVar
+
+from evflow.core.inputs import AttemptEnded, Input, Rendered
+from evflow.core.plain import Json
+from evflow.core.records import NOT_MAPPED, Launch
+from evflow.core.states import Outcome, RunState
+from evflow.exceptions import EvflowError
+from evflow.executors.workers import Workers
+from evflow.protocol.messages import Reply, Report
+from evflow.protocol.requests import Request
+from evflow.sdk import link
+from evflow.sdk.dag import DAG
+from evflow.server.home import Home
+from evflow.server.server import Server, running_server
+from evflow.server.settings import Settings
+from evflow.testing.executor import InProcessExecutor, Job, as_sent
+from evflow.testing.runner import InProcessRunner, showing_output
+
+Result = TypeVar("Result")
+
+_LOOK_S = 0.01  # between looks at whether the server has come to rest
+
+
+class Sandbox:
+    server: Server
+    _loop: asyncio.AbstractEventLoop
+    _main: asyncio.Task[Any]
+
+    def __init__(self, scratch: Settings) -> None:
+        self.settings = scratch
+        self.workers = Workers(scratch.dags, Home(scratch.home).roster, scratch.parse_timeout)  # they start on demand
+        self._executor = InProcessExecutor()
+        self._started: Future[None] = Future()
+        self._ended: Future[None] = Future()
+        self._pid = os.getpid()
+        self._job: Job | None = None
+
+    def call(self, function: Callable[..., Awaitable[Result]], *arguments: Any) -> Result:
+        """Await it on the server's loop."""
+
+        async def on_loop() -> Result:
+            return await function(*arguments)
+
+        return self._result_of(asyncio.run_coroutine_threadsafe(on_loop(), self._loop))
+
+    def submit(self, input: Input) -> Any:
+        return self.call(self.server.backend.engine.submit, input)
+
+    def work(self, find_dag: Callable[[Launch], DAG], is_wanted: Callable[[Launch], bool] = lambda _: True) -> None:
+        """Run what the server launches until it is at rest. A task that is not wanted is skipped."""
+        runner, attempt_id = None, 0
+        with showing_output(), ExitStack() as attempt:
+            while job := self._next_job():
+                launch = job.order.launch
+                if not is_wanted(launch):
+                    job.ending.set_result(AttemptEnded(launch.attempt_id, Outcome.SKIPPED))
+                    continue
+                print(f"--- {_title(launch)}", flush=True)
+                if runner is None or not launch.task_id or launch.attempt_id != attempt_id:
+                    attempt.close()
+                    runner = InProcessRunner(find_dag(launch), self._report, job.stopper)
+                    attempt_id = launch.attempt_id
+                    attempt.callback(runner.close)
+                self._job = job
+                report = as_sent(runner.run(job.order))
+                assert isinstance(report, Report)
+                self._job = None
+                job.ending.set_result(report.ending)
+
+    def _next_job(self) -> Job | None:
+        while True:
+            with suppress(queue.Empty):
+                return self._executor.jobs.get(timeout=_LOOK_S)
+            if self.call(self._is_at_rest):
+                return None
+
+    async def _is_at_rest(self) -> bool:
+        engine = self.server.backend.engine
+        if engine.fault:
+            raise EvflowError(f"The test cannot store anything in {self.settings.home}: {engine.fault}.")
+        state = engine.state
+        is_running = any(run.record.state is RunState.RUNNING for run in state.runs.values())
+        return not (is_running or state.attempts or state.callbacks)
+
+    def _report(self, rendered: Rendered) -> None:
+        if self._job:
+            self._loop.call_soon_threadsafe(self._job.link.has_rendered, rendered)
+
+    def _ask(self, request: Request) -> Json:
+        if os.getpid() != self._pid:
+            raise EvflowError("In a test, a process that a task has forked reaches no XCom, variable or connection.")
+        reply = as_sent(self.call(self._job.link.answer if self._job else self.workers.answer, as_sent(request)))
+        assert isinstance(reply, Reply)
+        if reply.error:
+            raise EvflowError(reply.error)
+        return reply.value
+
+    def _result_of(self, future: Future[Result]) -> Result:
+        wait(list[Future[Any]]([future, self._ended]), return_when=FIRST_COMPLETED)
+        if future.cancelled() or not future.done():
+            self._ended.result()
+        return future.result()
+
+    def _run_loop(self) -> None:
+        try:
+            asyncio.run(self._serve())
+        except BaseException as error:
+            self._ended.set_exception(error)
+
+    async def _serve(self) -> None:
+        main = asyncio.current_task()
+        assert main
+        self._loop, self._main = asyncio.get_running_loop(), main
+        try:
+            async with running_server(self.settings, self.workers, self._executor, loads_folder=False) as self.server:
+                self._started.set_result(None)
+                await self._loop.create_future()
+        finally:
+            await self.workers.close()
+
+
+@contextmanager
+def running_sandbox(scratch: Settings) -> Iterator[Sandbox]:
+    """Meanwhile, user code in this process gets its variables and connections from there."""
+    sandbox = Sandbox(scratch)
+    thread = threading.Thread(target=sandbox._run_loop, name="evflow-sandbox", daemon=True)
+    thread.start()
+    try:
+        sandbox._result_of(sandbox._started)
+        link.connect(sandbox._ask)
+        yield sandbox
+        sandbox.call(sandbox.server.stop)  # the core is ahead of the store until then
+    finally:
+        link.disconnect()
+        wait([sandbox._started, sandbox._ended], return_when=FIRST_COMPLETED)
+        if not sandbox._ended.done():
+            sandbox._loop.call_soon_threadsafe(sandbox._main.cancel)
+        thread.join()
+
+
+def _title(launch: Launch) -> str:
+    name = launch.run.dag_id + (f".{launch.task_id}" if launch.task_id else "")
+    name += "" if launch.map_index == NOT_MAPPED else f"[{launch.map_index}]"
+    if launch.callback:
+        return f"{name}, {launch.callback}"
+    return f"{name}, try {launch.try_number}" if launch.try_number > 1 else name

@@ -1,0 +1,39 @@
+"""Loading a whole DAG folder once, by the server's own steps, and starting nothing."""
+
+import asyncio
+import os
+from dataclasses import replace
+
+from evflow.exceptions import EvflowError
+from evflow.protocol.messages import Parsed
+from evflow.server import admission
+from evflow.server.catalog import Catalog
+from evflow.server.dag_folder import list_dag_files
+from evflow.testing.sandbox import Sandbox
+
+
+def survey(sandbox: Sandbox) -> dict[str, Parsed]:
+    """By file, in order. One that the server would refuse has that error, and no DAGs."""
+    folder = sandbox.settings.dags
+    files = list_dag_files(folder)
+    if files is None:
+        raise EvflowError(f"{folder} is no folder that can be read. Name the one that holds the DAG files.")
+    return sandbox.call(_load, sandbox, sorted(files))
+
+
+async def _load(sandbox: Sandbox, files: list[str]) -> dict[str, Parsed]:
+    turns = asyncio.Semaphore(2 * (os.cpu_count() or 1))
+
+    async def parse(file: str) -> Parsed:
+        async with turns:
+            return await sandbox.workers.parse(file)
+
+    results = dict(zip(files, await asyncio.gather(*map(parse, files)), strict=True))
+    # The server takes files as they come. Here they are taken by name, so that a conflict always blames the same one.
+    catalog, errors = Catalog(()), dict[str, str | None]()
+    for file, parsed in results.items():
+        error = parsed.error or admission.objection(sandbox.server.backend.engine.state, parsed.dags)
+        errors |= (catalog.failed(file, error) if error else catalog.loaded(file, parsed.dags)).errors
+    return {
+        file: replace(each, dags=[], error=errors[file]) if errors[file] else each for file, each in results.items()
+    }

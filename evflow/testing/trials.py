@@ -1,0 +1,137 @@
+"""One run of a DAG, or of one of its tasks, in a sandbox."""
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from evflow.core import records
+from evflow.core.inputs import DagsChanged, TriggerRun
+from evflow.core.instants import Instant, Interval, iso
+from evflow.core.names import did_you_mean
+from evflow.core.records import NOT_MAPPED, Launch, Record, Run, TaskInstance
+from evflow.core.specs import DagSpec
+from evflow.core.states import FINISHED_TASK_STATES, RunState, RunType
+from evflow.exceptions import EvflowError, ParamError
+from evflow.protocol.documents import check_document
+from evflow.protocol.messages import FindManualInterval
+from evflow.protocol.params import check_conf
+from evflow.sdk.dag import DAG
+from evflow.server.clock import now
+from evflow.server.settings import Settings
+from evflow.testing import specs
+from evflow.testing.finished import FinishedRun
+from evflow.testing.homes import put
+from evflow.testing.sandbox import running_sandbox
+from evflow.testing.stored_runs import StoredRun
+from evflow.worker.ticks import ask_timetable
+
+
+@dataclass
+class Trial:
+    scratch: Settings
+    dag: DAG
+    spec: DagSpec
+    others: list[DagSpec]  # they run only if a task asks for that
+    find_other: Callable[[Launch], DAG]
+
+    def run_dag(
+        self, date: Instant | None, conf: Mapping[str, Any], mark_success: str | re.Pattern[str] | None
+    ) -> FinishedRun:
+        spec, date = specs.on_request(self.spec), now() if date is None else date
+        if mark_success is not None:
+            spec = specs.marking_success(spec, _compile(mark_success))
+        request = TriggerRun(spec.dag_id, _run_id(date), date, self._interval(date), self._checked(conf))
+        put(self.scratch, _known_up_to(spec, date))
+        self._work(spec, request)
+        run = FinishedRun(self.scratch, self.dag, _run_id(date))
+        if spec.graph.tasks and not run.get_task_instances():
+            raise EvflowError(
+                f"No task ran, as {iso(date)} lies outside their start_date and end_date. Choose another."
+            )
+        return run
+
+    def run_task(
+        self, task_id: str, map_index: int | None, within: StoredRun | Instant, conf: Mapping[str, Any]
+    ) -> list[TaskInstance]:
+        """`within` is the run whose results the task sees, or the date of a blank one. None stands for every index."""
+        self._check_task(task_id, map_index)
+        spec = specs.only_task(specs.on_request(self.spec), task_id)
+        stored = within if isinstance(within, StoredRun) else self._blank_run(within)
+        conf = self._checked({**stored.run.conf, **conf})
+        run = replace(stored.run, state=RunState.QUEUED, conf=conf, graph_id=spec.graph.id, reason=None, ended_at=None)
+        done = [each for each in stored.instances if each.task_id != task_id and each.state in FINISHED_TASK_STATES]
+        seeds: list[Record] = [*_known_up_to(spec, run.logical_date), run, *stored.inputs]
+        seeds += [TaskInstance(run.id, task_id, NOT_MAPPED, now()), *(replace(each, skips=[]) for each in done)]
+        seeds += [each for each in stored.xcoms if each.task_id != task_id]
+        put(self.scratch, seeds)
+        self._work(spec, None, lambda launch: launch.run.id != run.id or map_index in (None, launch.map_index))
+        finished = FinishedRun(self.scratch, self.dag, run.run_id)
+        return _chosen([each._record for each in finished.get_task_instances() if each.task_id == task_id], map_index)
+
+    def _work(
+        self, spec: DagSpec, request: TriggerRun | None, is_wanted: Callable[[Launch], bool] = lambda _: True
+    ) -> None:
+        def find_dag(launch: Launch) -> DAG:
+            return self.dag if launch.run.dag_id == spec.dag_id else self.find_other(launch)
+
+        with running_sandbox(self.scratch) as sandbox:
+            sandbox.submit(DagsChanged([spec, *map(specs.on_request, self.others)]))
+            if request:
+                sandbox.submit(request)
+            sandbox.work(find_dag, is_wanted)
+
+    def _check_task(self, task_id: str, map_index: int | None) -> None:
+        tasks = self.spec.graph.tasks
+        if task_id not in tasks:
+            raise EvflowError(f"The DAG {self.spec.dag_id!r} has no task {task_id!r}.{did_you_mean(task_id, tasks)}")
+        if map_index is not None and not tasks[task_id].expansion:
+            raise EvflowError(f"The task {task_id!r} is not mapped. Leave out --map-index.")
+
+    def _checked(self, conf: Mapping[str, Any]) -> dict[str, Any]:
+        try:
+            check_document("The run's conf", conf)
+            check_conf(self.spec.params, conf)
+        except ValueError as error:
+            raise ParamError(f"{str(error).rstrip('.')}.") from None
+        return dict(conf)
+
+    def _interval(self, date: Instant) -> Interval:
+        answer = ask_timetable({self.dag.dag_id: self.dag}, FindManualInterval(self.dag.dag_id, date))
+        if answer.error:
+            raise EvflowError(f"The DAG's timetable has no data interval for {iso(date)}:\n{answer.error}")
+        return answer.ticks[0].interval
+
+    def _blank_run(self, date: Instant) -> StoredRun:
+        dates = date, self._interval(date)
+        return StoredRun(Run(1, self.spec.dag_id, _run_id(date), RunType.MANUAL, "", *dates, "a test", now(), now()))
+
+
+def _run_id(date: Instant) -> str:
+    return f"{RunType.MANUAL}__{iso(date)}"
+
+
+def _known_up_to(spec: DagSpec, date: Instant) -> list[Record]:
+    """A DAG that has already reached the date, so that a run in the future does not wait for it to come."""
+    # It is not active until it is announced, which is when the core declares its datasets.
+    dag = records.Dag(spec.dag_id, now(), is_active=False, latest_date=date)
+    return [dag, records.Definition(spec.dag_id, spec, now()), spec.graph]
+
+
+def _compile(pattern: str | re.Pattern[str]) -> re.Pattern[str]:
+    try:
+        return re.compile(pattern)
+    except re.error as error:
+        raise EvflowError(f"The pattern {pattern!r} is no regular expression: {error}.") from None
+
+
+def _chosen(instances: list[TaskInstance], map_index: int | None) -> list[TaskInstance]:
+    first = instances[0]
+    if not first.try_number:
+        raise EvflowError(
+            f"The task {first.task_id!r} did not run, as {first.reason}. "
+            "Name a run that has the values to map over, or use `evflow dags test`."
+        )
+    if chosen := [each for each in instances if map_index in (None, each.map_index)]:
+        return chosen
+    raise EvflowError(f"The task {first.task_id!r} has the indexes 0 to {len(instances) - 1}, and not {map_index}.")
