@@ -95,10 +95,10 @@ def showing_output() -> Iterator[None]:
             handler.setFormatter(LOG_FORMAT)
             root.addHandler(handler)
             undo.callback(root.removeHandler, handler)
-        # The server's own notices would only repeat the table, unless they warn.
+        # The server's own notices would only repeat the table.
         for logger, level in [
             (root, min(root.level, logging.INFO)),
-            (logging.getLogger("evflow.server"), logging.WARN),
+            (logging.getLogger("evflow.server"), logging.ERROR),
         ]:
             undo.callback(logger.setLevel, logger.level)
             logger.setLevel(level)

@@ -10,6 +10,7 @@ import threading
 from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 from typing import Any, TypeVar
 
 from evflow.core.inputs import AttemptEnded, Input, Rendered
@@ -77,7 +78,7 @@ class Sandbox:
                 report = as_sent(runner.run(job.order))
                 assert isinstance(report, Report)
                 self._job = None
-                job.ending.set_result(report.ending)
+                job.ending.set_result(replace(report.ending, pid=self._pid))
 
     def _next_job(self) -> Job | None:
         while True:

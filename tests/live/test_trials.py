@@ -45,6 +45,7 @@ def test_nothing_holds_a_test_back(project):
     output = project.cli("dags", "test", "d", "2999-01-31", "--conf", '{"a": 1}')
     assert states(output) == dict.fromkeys(["flaky", "double[0]", "double[1]", "say"], "success")
     assert "--- d.double[1]\ngot 2\n--- d.say\n2999-01-31\n" in output
+    assert re.search(r"\nflaky +success +[0-9.]+ s +2\n", output)
     assert project.notes("tries") == [[number, {"a": 1}, "2999-01-31", True] for number in "12"]
     assert project.notes("callbacks") == [[True, "once"], [True, "None"]]
     assert not (project / ".evflow").exists()
