@@ -41,7 +41,8 @@ def _absent_imports(path: Path) -> Iterator[str]:
         elif isinstance(statement, ast.ImportFrom) and statement.module and not statement.level:
             wanted += [(statement.module, alias.name.strip("*")) for alias in statement.names]
     for module, name in wanted:
-        if module.partition(".")[0] == "airflow" and not _exists(module, name):
+        # What airflow.macros has depends on the plugins, which only a worker may run.
+        if module.partition(".")[0] == "airflow" and "macros" not in module.split(".") and not _exists(module, name):
             yield f"{module}.{name}".rstrip(".")
 
 

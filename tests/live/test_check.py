@@ -2,7 +2,7 @@
 
 import json
 
-from support.project import PRELUDE_LINES
+from support.project import PRELUDE_LINES, until
 
 SOUND = """
 with DAG("{}", {}):
@@ -38,19 +38,25 @@ def test_each_file_is_judged_as_the_server_judges_it(project):
     assert text.endswith("Loaded 3 of 6 files, with 2 DAGs and 1 warning.\n")
     assert contents(project.folder) == before
 
-    for name in ("a.py", "b.py"):
-        (project / "dags" / name).unlink()
+
+def test_the_server_loads_the_same_files_and_has_the_same_errors(project):
+    project.write("dags/old.py", "from airflow import DAG\nDAG('old', schedul=None)")
+    project.write("dags/script.py", "raise SystemExit('usage: script FILE')")
+    project.write("dags/.airflowignore", "draft")
+    project.dag_file("1 / 0", "draft.py")
+    project.dag_file("os._exit(3)", "dies.py")
+    files = json.loads(project.cli("check", "--json", code=1))["files"]
     project.start()
-    assert project.import_errors() == {name: files[name]["error"] for name in ("d.py", "e.py")}
+    until(lambda: project.import_errors() == {each["file"]: each["error"] for each in files})
 
 
 def test_the_summary_names_all_that_blocks_a_migration(project):
     hook = "from airflow.providers.acme.hooks import AcmeHook\n"
     project.write("dags/one.py", f"from airflow import DAG\n{hook}from airflow.models import Nonesuch, Variable")
-    project.write("dags/two.py", f"import acme_sdk.client\n{hook}")
-    project.write("dags/three.py", "import shared")
-    project.write("dags/four.py", "import airflow\nairflow.nonesuch")
-    project.write("dags/fine.py", f"try:\n    {hook}except ImportError:\n    pass")
+    project.write("dags/two.py", f"import acme_sdk.client\n{hook}dag = None")
+    project.write("dags/three.py", "import shared  # an Airflow DAG")
+    project.write("dags/four.py", "import airflow\ndag = airflow.nonesuch")
+    project.write("dags/fine.py", f"try:\n    {hook}except ImportError:\n    dag = None")
     project.write("shared.py", hook)
     summary = json.loads(project.cli("check", "--json", code=1))["summary"]
     assert list(summary["absent_names"].items()) == [

@@ -67,7 +67,7 @@ def test_failures_and_time_limits(project):
     assert states(output) == {"slow": "failed", "after": "upstream_failed", "exits": "failed"}
     assert "timed out after its execution_timeout" in output
     until(lambda: not is_alive(project.notes("pid")[0]))
-    assert "failed, as it timed out after its dagrun_timeout" in project.cli("dags", "test", "late", code=1)
+    assert "as it timed out after its dagrun_timeout" in output_of(project, EVFLOW, "dags", "test", "late", code=1)
     assert states(project.cli("dags", "test", "d", "--mark-success-pattern", "slow|exits"))["after"] == "success"
     assert states(project.cli("tasks", "test", "d", "after")) == {"after": "success"}
     assert states(output_of(project, EVFLOW, "tasks", "test", "d", "exits", code=1)) == {"exits": "failed"}
