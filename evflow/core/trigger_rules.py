@@ -11,14 +11,15 @@ class TriggerRule(StrEnum):
     ALL_FAILED = "all_failed"
     ALL_DONE = "all_done"
     ALL_DONE_SETUP_SUCCESS = "all_done_setup_success"  # a teardown's; its setups are judged in readiness.py
+    ALL_DONE_MIN_ONE_SUCCESS = "all_done_min_one_success"
     ALL_SKIPPED = "all_skipped"
     ONE_SUCCESS = "one_success"
     ONE_FAILED = "one_failed"
     ONE_DONE = "one_done"
     NONE_FAILED = "none_failed"
-    NONE_FAILED_MIN_ONE_SUCCESS = "none_failed_min_one_success"
+    NONE_FAILED_MIN_ONE_SUCCESS = NONE_FAILED_OR_SKIPPED = "none_failed_min_one_success"
     NONE_SKIPPED = "none_skipped"
-    ALWAYS = "always"
+    ALWAYS = DUMMY = "always"
 
     @classmethod
     def _missing_(cls, value: object) -> "TriggerRule | None":
@@ -43,6 +44,8 @@ def decide(rule: TriggerRule, upstream: Counter[TaskState]) -> TaskState:
             early, at_end = {skip: succeeded + skipped}, run
         case TriggerRule.ALL_DONE | TriggerRule.ALL_DONE_SETUP_SUCCESS:
             early, at_end = {}, run
+        case TriggerRule.ALL_DONE_MIN_ONE_SUCCESS:
+            early, at_end = {skip: skipped}, run if succeeded else block
         case TriggerRule.ALL_SKIPPED:
             early, at_end = {skip: succeeded + failed}, run
         case TriggerRule.ONE_SUCCESS:
