@@ -6,7 +6,7 @@ import os
 import socket
 from collections.abc import Iterable
 from datetime import datetime
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 from urllib.parse import quote
 
 import pendulum
@@ -32,7 +32,19 @@ def find_run(dag_id: str, dag: DAG | None = None, **conditions: Any) -> DagRun |
     return DagRun(record, dag) if record else None
 
 
-class DagRun:
+class _View:
+    """Airflow's classes of the same names are rows of its database, with many more methods."""
+
+    if not TYPE_CHECKING:  # or any misspelt attribute would pass
+
+        def __getattr__(self, name: str) -> NoReturn:
+            raise AttributeError(
+                f"evflow does not have {type(self).__name__}.{name}. "
+                "For what Airflow does through its database, use the REST API."
+            )
+
+
+class DagRun(_View):
     def __init__(self, record: records.Run, dag: DAG | None = None) -> None:
         self._record = record
         self.dag = dag
@@ -84,7 +96,7 @@ class DagRun:
         return link.ask(request, answer_type)
 
 
-class TaskInstance:
+class TaskInstance(_View):
     def __init__(
         self, run: DagRun, task_id: str, map_index: int, try_number: int, record: records.TaskInstance | None = None
     ) -> None:
