@@ -67,17 +67,18 @@ def _uri_of(key: object, known: Iterable[object]) -> str:
     return next((each.uri for each in known if isinstance(each, Dataset) and each.name == key), normalise_uri(key))
 
 
-class TriggeringEvents(defaultdict[str, list[Event]]):
-    """A run's events by URI."""
+class TriggeringEvents(defaultdict[str | Dataset, list[Event]]):
+    """A run's events by URI or, as Airflow 3 has them, by dataset. Either finds them."""
 
-    def __init__(self, events: Iterable[Event] = (), known: Iterable[Dataset] = ()) -> None:
+    def __init__(self, events: Iterable[Event] = (), known: Iterable[Dataset] = (), by_dataset: bool = False) -> None:
         super().__init__(list)
-        self._known = list(known)
+        self._known = {each.uri: each for each in known}
         for event in events:
-            self.setdefault(event.dataset_uri, []).append(event)
+            self.setdefault(self._known.get(event.uri, event.dataset) if by_dataset else event.uri, []).append(event)
 
     def __missing__(self, key: Any) -> list[Event]:
-        return self.get(_uri_of(key, self._known), [])
+        uri = _uri_of(key, self._known.values())
+        return self.get(uri) or self.get(Dataset(uri), [])
 
     def __reduce__(self) -> Any:
         return dict, (dict(self),)

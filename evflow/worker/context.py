@@ -109,8 +109,14 @@ def _events(launch: Launch, dag: DAG) -> dict[str, Lazy]:
     def events() -> list[Event]:
         return find_events(FindEvents(launch.run.id)) if launch.events is None else list(map(Event.of, launch.events))
 
-    by_uri = Lazy(lambda: TriggeringEvents(events(), dag._on._condition._datasets() if dag._on else ()))
-    return {"events": Lazy(events), "triggering_dataset_events": by_uri, "triggering_asset_events": by_uri}
+    def grouped(*, by_dataset: bool) -> Lazy:
+        return Lazy(lambda: TriggeringEvents(events(), dag._on._condition._datasets() if dag._on else (), by_dataset))
+
+    return {
+        "events": Lazy(events),
+        "triggering_dataset_events": grouped(by_dataset=False),
+        "triggering_asset_events": grouped(by_dataset=True),
+    }
 
 
 def _other_dates(dag: DAG, run: DagRun) -> dict[str, Lazy]:
