@@ -39,10 +39,16 @@ class Call:
             raise DagError(f"{owner} cannot be called like this: {error}.{hint}") from None
 
     def run(self, args: Collection[Any], kwargs: Mapping[str, Any], context: Context) -> Any:
+        kwargs, filled = self.keywords(args, kwargs, context)
+        return finish(self._function(*args, **filled, **kwargs), context)
+
+    def keywords(
+        self, args: Collection[Any], kwargs: Mapping[str, Any], context: Context
+    ) -> tuple[Mapping[str, Any], dict[str, Any]]:
+        """Those that are given, and those that the context fills."""
         if self._is_airflow and self._signature and not self._takes_any:
             kwargs = {name: value for name, value in kwargs.items() if name in self._parameters}
-        filled = {key: context[key] for key in self._wanted(context, len(args)) if key not in kwargs}
-        return finish(self._function(*args, **filled, **kwargs), context)
+        return kwargs, {key: context[key] for key in self._wanted(context, len(args)) if key not in kwargs}
 
     def _wanted(self, keys: Collection[str], given: int) -> list[str]:
         positional = [name for name, each in self._parameters.items() if each.kind <= each.POSITIONAL_OR_KEYWORD]
