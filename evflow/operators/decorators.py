@@ -28,6 +28,10 @@ _KINDS = {
     "branch": "evflow.operators.python:BranchPythonOperator",
     "short_circuit": "evflow.operators.python:ShortCircuitOperator",
     "bash": "evflow.operators.bash:BashFunctionOperator",
+    "virtualenv": "evflow.operators.virtualenv:PythonVirtualenvOperator",
+    "branch_virtualenv": "evflow.operators.virtualenv:BranchPythonVirtualenvOperator",
+    "external_python": "evflow.operators.external_python:ExternalPythonOperator",
+    "branch_external_python": "evflow.operators.external_python:BranchExternalPythonOperator",
 }
 
 
