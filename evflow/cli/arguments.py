@@ -57,6 +57,7 @@ def _project(commands: _Commands) -> None:
 
     add = commands.add("init", "project.init", "write the demo project into a folder", json=False)
     add("folder", nargs="?", default=".", help="(default: the current one)")
+    add("--from-airflow", metavar="FILE", help="in place of the demo, write evflow.toml from this airflow.cfg")
     commands.add("token", "project.token", "print the admin token", json=False)
 
 

@@ -4,6 +4,7 @@ import shutil
 from argparse import Namespace
 from pathlib import Path
 
+from evflow.cli.airflow_config import carry_over
 from evflow.exceptions import EvflowError
 from evflow.server.home import Home
 from evflow.server.settings import load_settings
@@ -13,6 +14,14 @@ _DEMO = Path(__file__).with_name("demo")
 
 def init(arguments: Namespace) -> None:
     folder = Path(arguments.folder)
+    if arguments.from_airflow is None:
+        _write_demo(folder)
+    else:
+        carry_over(Path(arguments.from_airflow).expanduser(), folder)
+    print(f"\nNext: {'' if folder == Path() else f'cd {folder} && '}evflow serve")
+
+
+def _write_demo(folder: Path) -> None:
     for source in sorted(path for pattern in ("dags/*.py", "examples/*") for path in _DEMO.glob(pattern)):
         target = folder / source.relative_to(_DEMO)
         if target.exists():
@@ -22,7 +31,6 @@ def init(arguments: Namespace) -> None:
         shutil.copyfile(source, target)
         print(f"Created {target}")
     (folder / "inbox").mkdir(exist_ok=True)
-    print(f"\nNext: {'' if folder == Path() else f'cd {folder} && '}evflow serve")
 
 
 def token(arguments: Namespace) -> None:

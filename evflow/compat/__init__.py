@@ -1,1 +1,1 @@
-"""`airflow.*` imports, inside workers. `names.py` says what each name is; `finder.py` makes the modules."""
+"""`airflow.*` imports, inside workers. `names` says what each name is; `finder.py` makes the modules."""

@@ -1,4 +1,4 @@
-"""Makes `import airflow...` work, from the table in `names.py`. It comes first, so an installed Airflow is not used."""
+"""Makes `import airflow...` work, from the table in `names`. It comes first, so an installed Airflow is not used."""
 
 import pkgutil
 import sys
@@ -9,9 +9,13 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
+from evflow.compat.absences import absence
 from evflow.compat.names import MODULES
+from evflow.compat.names.utilities import MACROS
+from evflow.compat.plugins import macros_of
 
 _PACKAGES = {".".join(path.split(".")[:length]) for path in MODULES for length in range(1, path.count(".") + 2)}
+_MACROS = {f"airflow.{path}" for path in MACROS.split()}
 
 
 class _Module(ModuleType):
@@ -19,31 +23,53 @@ class _Module(ModuleType):
         path = f"{self.__name__}.{name}"
         if target := MODULES.get(self.__name__, {}).get(name):
             return pkgutil.resolve_name(target)
-        if path in _PACKAGES:  # `import airflow` alone reaches every module
-            return import_module(path)
         if name == "__all__":
             return list(MODULES.get(self.__name__, ()))
-        raise AttributeError(_absence(path))
+        if _exists(path):  # `import airflow` alone reaches every module
+            return import_module(path)
+        # For `from x import y`, Python drops this error and looks for a module x.y, whose error does get through.
+        raise AttributeError(absence(path))
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        """Importing the module airflow.decorators.task_group must not hide the decorator of that name."""
+        if not (isinstance(value, _Module) and name in MODULES.get(self.__name__, ())):
+            super().__setattr__(name, value)
 
 
 class _Finder(MetaPathFinder, Loader):
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
         if name.partition(".")[0] != "airflow":
             return None
-        if name not in _PACKAGES:
-            # `from x import y` tries this for any y that x lacks, and would hide a ModuleNotFoundError with y's name.
-            raise ModuleNotFoundError(_absence(name))
+        if not _exists(name):
+            # Without its `name`, since `from x import y` replaces one that has it with a message of its own.
+            raise ModuleNotFoundError(absence(_imported_path(name)))
         return ModuleSpec(name, self, is_package=True)
 
     def create_module(self, spec: ModuleSpec) -> ModuleType:
         return _Module(spec.name)
 
     def exec_module(self, module: ModuleType) -> None:
-        pass
+        if module.__name__ not in _PACKAGES:
+            vars(module).update(_plugin_macros(module.__name__) or {})
 
 
-def _absence(path: str) -> str:
-    return f"evflow does not have {path}. Its docs/airflow.md lists what is absent, and what to use instead."
+def _exists(path: str) -> bool:
+    return path in _PACKAGES or _plugin_macros(path) is not None
+
+
+def _plugin_macros(path: str) -> dict[str, Any] | None:
+    parent, _, name = path.rpartition(".")
+    return macros_of(name) if parent in _MACROS and not name.startswith("__") else None
+
+
+def _imported_path(missing: str) -> str:
+    """Python asks for a.b on its way to a.b.c, and only its own frames know the rest."""
+    frame, path = sys._getframe(2), missing
+    while frame.f_back and frame.f_code.co_filename.startswith("<frozen importlib"):
+        if str(name := frame.f_locals.get("name")).startswith(f"{missing}."):
+            path = str(name)
+        frame = frame.f_back
+    return path
 
 
 def install() -> None:

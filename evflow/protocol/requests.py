@@ -82,6 +82,13 @@ class GetSettings:
     """The server's settings, by name."""
 
 
+@dataclass
+class IsDagFile:
+    """Whether the server imports this file of the DAG folder in its own right."""
+
+    file: str
+
+
 Request = (
     StoreXCom
     | PullXComs
@@ -92,4 +99,5 @@ Request = (
     | FindInstances
     | FindEvents
     | GetSettings
+    | IsDagFile
 )

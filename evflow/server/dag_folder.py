@@ -1,33 +1,63 @@
 """Looking at the DAG folder. All of this blocks, so it runs off the loop."""
 
+import logging
 import os
 from collections.abc import Iterable
+from functools import lru_cache
 from pathlib import Path
 
 from evflow.core.globs import stamp
+from evflow.protocol.ignoring import IgnoreRules, walk
+from evflow.server.settings import Settings
+
+log = logging.getLogger(__name__)
 
 Stamps = dict[str, str | None]  # by absolute path; None for a file that is not there
 
+_MOST_NAMED = 5
 
-def list_dag_files(folder: Path) -> set[str] | None:
+
+def list_dag_files(folder: Path, ignore_syntax: str | None = None) -> set[str] | None:
     """Relative paths. None if the folder cannot be read just now, which says nothing about its DAGs."""
-    files, errors = set(), list[OSError]()
-    for parent, children, names in os.walk(folder, onerror=errors.append, followlinks=True):
-        real = os.path.realpath(parent)
-        children[:] = [name for name in children if _is_source_folder(os.path.join(parent, name), real)]
-        for name in names:
-            file = os.path.relpath(os.path.join(parent, name), folder)
-            # A name that is not text could be neither stored nor shown.
-            if name.endswith(".py") and not name.startswith(".") and file.isprintable():
-                files.add(file)
-    return None if any(error.filename == str(folder) for error in errors) else files
+    files = walk(folder, ignore := IgnoreRules(ignore_syntax))
+    for mistake in ignore.mistakes:
+        _say_once(logging.WARNING, mistake)
+    return None if files is None else {file for file in files if file.endswith(".py")}
 
 
-def _is_source_folder(path: str, real_parent: str) -> bool:
-    name = os.path.basename(path)
-    is_loop = os.path.islink(path) and Path(real_parent).is_relative_to(os.path.realpath(path))
-    is_virtualenv = os.path.exists(os.path.join(path, "pyvenv.cfg"))
-    return not (name.startswith(".") or name == "__pycache__" or is_loop or is_virtualenv)
+def files_to_load(settings: Settings) -> set[str] | None:
+    """In safe mode, without the scripts and helper modules that Airflow would never have run."""
+    files = list_dag_files(settings.dags, settings.airflowignore_syntax)
+    if not files or settings.safe_mode is False:
+        return files
+    paths = {os.path.join(settings.dags, file): file for file in files if file.endswith(".py")}
+    audiences = {paths[path]: _written_for(path, version) for path, version in read_stamps(paths).items()}
+    skipped = sorted(file for file, audience in audiences.items() if audience is None)
+    if not skipped or not (settings.safe_mode or "airflow" in audiences.values()):
+        return files
+    _say_once(
+        logging.INFO,
+        "Safe mode passes over files that mention neither evflow, nor airflow and dag: "
+        f"{', '.join(skipped[:_MOST_NAMED])}{' and more' if len(skipped) > _MOST_NAMED else ''}",
+    )
+    return files.difference(skipped)
+
+
+@lru_cache(2**16)
+def _written_for(path: str, _version: str | None) -> str | None:
+    """One that cannot be read, or is in UTF-16, is not passed over, so that its import says what is wrong."""
+    try:
+        text = Path(path).read_bytes().lower().replace(b"\0", b"") if os.path.isfile(path) else b""
+    except OSError:
+        return "unknown"
+    if b"evflow" in text:
+        return "evflow"
+    return "airflow" if b"airflow" in text and (b"dag" in text or b"asset" in text) else None
+
+
+@lru_cache(256)
+def _say_once(level: int, text: str) -> None:
+    log.log(level, "%s", text)
 
 
 def read_stamps(paths: Iterable[str]) -> Stamps:

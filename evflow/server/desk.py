@@ -1,5 +1,6 @@
 """Answers to what user code asks from a worker."""
 
+import asyncio
 from pathlib import Path
 
 from evflow.core import inputs
@@ -9,6 +10,7 @@ from evflow.core.refusals import Conflict, UnknownResource
 from evflow.protocol import requests
 from evflow.protocol.messages import Reply
 from evflow.protocol.requests import Request
+from evflow.server.dag_folder import files_to_load
 from evflow.server.engine import Engine
 from evflow.server.settings import Settings
 from evflow.store import lookups
@@ -48,6 +50,8 @@ class Desk:
                 return {
                     name: str(each) if isinstance(each, Path) else each for name, each in vars(self._settings).items()
                 }
+            case requests.IsDagFile(file):
+                return file in (await asyncio.to_thread(files_to_load, self._settings) or ())
             case requests.FindRun():
                 return await self._look_up(lookups.latest_run, **vars(request))
             case requests.FindInstances():

@@ -14,9 +14,10 @@ from evflow.executors.workers import Workers
 from evflow.protocol.messages import Parsed
 from evflow.server import admission
 from evflow.server.catalog import Catalog
-from evflow.server.dag_folder import Stamps, list_dag_files, read_stamps
+from evflow.server.dag_folder import Stamps, files_to_load, read_stamps
 from evflow.server.engine import Engine
 from evflow.server.rounds import MAX_ROUNDS, Rounds
+from evflow.server.settings import Settings
 from evflow.server.tasks import Tasks
 from evflow.waits.watcher import Hints, Watcher, next_scan_time
 
@@ -34,6 +35,7 @@ class _File:
     task: asyncio.Task[None] | None = None
     failures: int = 0  # since it was last edited
     has_error: bool = False
+    warnings: Collection[str] = ()
     resources: Collection[str] = ()  # the variables and connections that it read
     missed: set[str] | None = None  # while it is being parsed, those that have changed meanwhile
     is_delayed: bool = False  # its last round is about to begin, and will see whatever changes until then
@@ -41,8 +43,9 @@ class _File:
 
 
 class Loader:
-    def __init__(self, folder: Path, engine: Engine, workers: Workers, watcher: Watcher, tasks: Tasks) -> None:
-        self._folder = folder
+    def __init__(self, settings: Settings, engine: Engine, workers: Workers, watcher: Watcher, tasks: Tasks) -> None:
+        self._settings = settings
+        self._folder = settings.dags
         self._engine = engine
         self._workers = workers
         self._watcher = watcher
@@ -87,17 +90,21 @@ class Loader:
 
     async def _scan(self) -> None:
         suspects = self._rounds.begin_scan()
-        present = await asyncio.to_thread(list_dag_files, self._folder)
+        present = await asyncio.to_thread(files_to_load, self._settings)
         if present is None:
             return
         stamps = await asyncio.to_thread(read_stamps, [*self._sources, *(self._path(file) for file in present)])
+        # A DAG counts for the file that imports its module only while that module is not loaded itself.
+        switched = {self._path(file) for file in present ^ self._files.keys()}
         for file in present:
             self._files.setdefault(file, _File({}))
         longest = self._rounds.longest(suspects)
         edited = {
             file
             for file, known in self._files.items()
-            if file not in present or self._is_edited(file, known, stamps, longest)
+            if file not in present
+            or self._is_edited(file, known, stamps, longest)
+            or not switched.isdisjoint(known.sources)
         }
         if edited:  # the module that a failing file lacked may have come
             edited |= {file for file, known in self._files.items() if known.has_error and file not in self.loading}
@@ -158,8 +165,11 @@ class Loader:
         while True:
             parsed = parsed or await self._parse(file, known)
             known.has_error = parsed.error is not None
+            known.warnings = ()
             for warning in parsed.warnings:
-                log.warning("%s", warning)
+                if not any(warning in other.warnings for other in self._files.values()):  # such as a plugin's
+                    log.warning("%s", warning)
+            known.warnings = parsed.warnings
             error, catalog = parsed.error or admission.objection(self._engine.state, parsed.dags), self._catalog
             await self._announce(catalog.failed(file, error) if error else catalog.loaded(file, parsed.dags))
             self.loading.discard(file)

@@ -59,7 +59,7 @@ class Server:
         self._file_threads = ThreadPoolExecutor(8, "evflow-files")  # hashing must not use up the loop's own pool
         self._file_triggers: dict[str, asyncio.Task[None]] = {}
         self.backend = Backend(settings, home, engine, store, Timetables(workers))
-        self.loader = Loader(settings.dags, engine, workers, self._watcher, tasks)
+        self.loader = Loader(settings, engine, workers, self._watcher, tasks)
         desk = Desk(engine, store, settings)
         workers.answer = desk.answer
         self._supervisor = Supervisor(engine, desk, home, executor, self.loader, tasks)

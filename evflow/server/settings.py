@@ -25,6 +25,8 @@ class Settings:
     port: int = 8080
     parallelism: int = 32
     executor: str = "local"
+    safe_mode: bool | None = None  # None: if the DAG folder has a file for Airflow
+    airflowignore_syntax: str | None = None
     smtp_host: str = "localhost"
     smtp_port: int = 25
     smtp_starttls: bool = True
@@ -55,7 +57,7 @@ def load_settings(flags: Mapping[str, Any]) -> Settings:
             given[name] = f"EVFLOW_{name.upper()}", value
         if flags.get(name) is not None:
             given[name] = f"--{name.replace('_', '-')}", flags[name]
-    return Settings(**{name: _read(name, origin, value) for name, (origin, value) in given.items()}, pools=pools)
+    return Settings(**{name: read_setting(name, origin, value) for name, (origin, value) in given.items()}, pools=pools)
 
 
 def _read_file() -> dict[str, Any]:
@@ -91,7 +93,7 @@ def _read_pools(table: Any) -> dict[str, int]:
         raise EvflowError(f"{error}.") from None
 
 
-def _read(name: str, origin: str, value: Any) -> Any:
+def read_setting(name: str, origin: str, value: Any) -> Any:
     expected, read = _READERS[name]
     try:
         if isinstance(value, str | int | float) and (result := read(str(value).strip())) is not None:
@@ -121,6 +123,8 @@ _READERS: dict[str, tuple[str, Callable[[str], Any]]] = {
     "paused": _FLAG,
     "no_auth": _FLAG,
     "parse_timeout": _SECONDS,
+    "safe_mode": _FLAG,
+    "airflowignore_syntax": ("regexp or glob", lambda text: {"regexp": "regexp", "glob": "glob"}.get(text.lower())),
     "smtp_host": _HOST,
     "smtp_port": ("a number from 1 to 65535", lambda text: int(text) if 1 <= int(text) <= 65535 else None),
     "smtp_starttls": _FLAG,

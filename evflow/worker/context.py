@@ -80,7 +80,7 @@ def make_context(launch: Launch, dag: DAG, task: BaseOperator | None) -> Context
         ts_nodash_with_tz=ts.replace("-", "").replace(":", ""),
         var=_VARIABLES,
         conn=ConnectionAccessor(Connection.get),
-        macros=Lazy(lambda: import_module("evflow.sdk.macros")),
+        macros=Lazy(lambda: import_module("airflow.macros" if dag._dialect.is_airflow else "evflow.sdk.macros")),
         conf=Lazy(lambda: import_module("evflow.compat.configuration").conf),
         test_mode=False,
         expanded_ti_count=launch.map_length,

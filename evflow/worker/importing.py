@@ -3,18 +3,24 @@
 import importlib
 import os
 import sys
+from functools import cache
 from pathlib import Path
 from types import ModuleType
 
+from evflow.compat.plugins import plugins_folder
 from evflow.exceptions import DagError
-from evflow.sdk import registry
+from evflow.protocol.requests import IsDagFile
+from evflow.sdk import link, registry
 from evflow.sdk.dag import DAG
 
 
 def import_dags(dag_folder: Path, file: str) -> dict[str, DAG]:
     path = dag_folder / file
     # Last on the path, so that a file called email.py does not replace the standard library's.
-    sys.path += dict.fromkeys(map(str, [dag_folder, path.parent, dag_folder.parent]))
+    project = dag_folder.parent
+    sys.path += dict.fromkeys(
+        map(str, [dag_folder, plugins_folder(dag_folder), path.parent, project, project / "config"])
+    )
     importlib.invalidate_caches()
     # Cached bytecode is checked by size and whole seconds, and would miss a quick edit to a local module.
     sys.dont_write_bytecode = True
@@ -38,8 +44,13 @@ def import_dags(dag_folder: Path, file: str) -> dict[str, DAG]:
 
 
 def _belongs_to(module: ModuleType, dag: DAG, dag_folder: Path) -> bool:
-    if (origin := registry.dags[dag].file) != module.__file__ and Path(origin).is_relative_to(dag_folder):
-        return False  # the file that defines it is loaded in its own right
+    if (origin := registry.dags[dag].file) != module.__file__ and _is_loaded(Path(origin), dag_folder):
+        return False
     # Airflow finds only those that have had a `with` block, or that a variable of the file holds.
     is_found = dag.auto_register and (dag._was_entered or not dag._dialect.is_airflow)
     return is_found or any(value is dag for value in vars(module).values())
+
+
+@cache
+def _is_loaded(path: Path, dag_folder: Path) -> bool:
+    return path.is_relative_to(dag_folder) and link.ask(IsDagFile(str(path.relative_to(dag_folder))), bool)
