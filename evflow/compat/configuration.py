@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from evflow.compat.exceptions import AirflowConfigException
-from evflow.compat.plugins import plugins_folder
+from evflow.protocol.plugins import plugins_folder
 from evflow.sdk.arguments import NOT_GIVEN
 from evflow.sdk.settings import server_settings
 

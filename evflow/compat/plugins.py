@@ -1,6 +1,6 @@
 """Airflow's plugins. Only their macros need finding, since a timetable works wherever it is defined."""
 
-import os
+import logging
 import sys
 from collections.abc import Sequence
 from functools import cache
@@ -8,11 +8,11 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from evflow.protocol.ignoring import IgnoreRules, walk
+from evflow.protocol.plugins import MARK, plugin_modules
 from evflow.sdk import registry
 from evflow.sdk.settings import server_settings
 
-_WORKING = ("name", "macros", "timetables")
+log = logging.getLogger("evflow.task")
 
 _classes: list[type["AirflowPlugin"]] = []
 
@@ -24,32 +24,24 @@ class AirflowPlugin:
 
     def __init_subclass__(cls) -> None:
         _classes.append(cls)
-        for name, value in vars(cls).items():
-            if not name.startswith("_") and name not in _WORKING and isinstance(value, list | tuple) and value:
-                registry.no_effect(f"{cls.__name__}.{name}", "only a plugin's macros and timetables are used")
 
     @classmethod
     def on_load(cls, *args: Any, **kwargs: Any) -> None:
         """Called in each process that loads the plugin."""
 
 
-def plugins_folder(dag_folder: Path) -> Path:
-    return dag_folder.parent / os.path.expanduser(os.environ.get("AIRFLOW__CORE__PLUGINS_FOLDER") or "plugins")
-
-
 @cache
-def load_plugins() -> None:
-    """As in Airflow, one that fails stops no DAG."""
+def _load_plugins() -> None:
+    """As in Airflow, one that fails stops no other."""
     settings = server_settings()
-    folder = plugins_folder(Path(settings["dags"]))
-    for file in sorted(walk(folder, IgnoreRules(settings["airflowignore_syntax"])) or ()):
-        path = folder / file
+    for path in plugin_modules(Path(settings["dags"]), settings["airflowignore_syntax"]):
         try:
-            if path.suffix == ".py" and b"AirflowPlugin" in path.read_bytes():
+            if MARK.encode() in path.read_bytes():
                 _run(path)
         except Exception as error:
-            text = f"The plugin in {file} has no effect, as it fails to import: {type(error).__name__}: {error}"
-            registry.warn(text, registry.Place(str(path), 1))
+            text = f"The plugin {path} fails to import: {type(error).__name__}: {error}"
+            registry.warn(text)  # seen if a file is being loaded
+            log.warning("%s", text)  # seen if a task is running
 
 
 def _run(path: Path) -> None:
@@ -64,6 +56,6 @@ def _run(path: Path) -> None:
 def macros_of(name: str) -> dict[str, Any] | None:
     """None if no plugin has that name."""
     if not any(plugin.name == name for plugin in _classes):
-        load_plugins()
+        _load_plugins()
     plugin = next((each for each in _classes if each.name == name), None)
     return None if plugin is None else {macro.__name__: macro for macro in plugin.macros}

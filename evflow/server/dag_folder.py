@@ -8,6 +8,7 @@ from pathlib import Path
 
 from evflow.core.globs import stamp
 from evflow.protocol.ignoring import IgnoreRules, walk
+from evflow.server.plugins import plugin_warnings
 from evflow.server.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -27,6 +28,8 @@ def list_dag_files(folder: Path, ignore_syntax: str | None = None) -> set[str] |
 
 def files_to_load(settings: Settings) -> set[str] | None:
     """In safe mode, without the scripts and helper modules that Airflow would never have run."""
+    for warning in plugin_warnings(settings):
+        _say_once(logging.WARNING, warning)
     files = list_dag_files(settings.dags, settings.airflowignore_syntax)
     if not files or settings.safe_mode is False:
         return files

@@ -35,7 +35,6 @@ class _File:
     task: asyncio.Task[None] | None = None
     failures: int = 0  # since it was last edited
     has_error: bool = False
-    warnings: Collection[str] = ()
     resources: Collection[str] = ()  # the variables and connections that it read
     missed: set[str] | None = None  # while it is being parsed, those that have changed meanwhile
     is_delayed: bool = False  # its last round is about to begin, and will see whatever changes until then
@@ -165,11 +164,8 @@ class Loader:
         while True:
             parsed = parsed or await self._parse(file, known)
             known.has_error = parsed.error is not None
-            known.warnings = ()
             for warning in parsed.warnings:
-                if not any(warning in other.warnings for other in self._files.values()):  # such as a plugin's
-                    log.warning("%s", warning)
-            known.warnings = parsed.warnings
+                log.warning("%s", warning)
             error, catalog = parsed.error or admission.objection(self._engine.state, parsed.dags), self._catalog
             await self._announce(catalog.failed(file, error) if error else catalog.loaded(file, parsed.dags))
             self.loading.discard(file)

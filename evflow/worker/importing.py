@@ -7,8 +7,8 @@ from functools import cache
 from pathlib import Path
 from types import ModuleType
 
-from evflow.compat.plugins import plugins_folder
 from evflow.exceptions import DagError
+from evflow.protocol.plugins import plugins_folder
 from evflow.protocol.requests import IsDagFile
 from evflow.sdk import link, registry
 from evflow.sdk.dag import DAG

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import evflow
-from evflow.compat.plugins import load_plugins, plugins_folder
 from evflow.core.conditions import uris_in
 from evflow.core.globs import stamp
 from evflow.core.plain import Json
@@ -43,8 +42,6 @@ def parse(dag_folder: Path, file: str, ask: link.Ask) -> Parsed:
     modules_before, environment_before = set(sys.modules), dict(os.environ)
     try:
         specs = [_describe(dag, file) for dag in import_dags(dag_folder, file).values()]
-        if any(spec.is_airflow for spec in specs) and plugins_folder(dag_folder).is_dir():
-            load_plugins()  # to report what in them has no effect
         warnings = _warnings(dag_folder / file)
     except BaseException as error:
         found = sources.stop()

@@ -52,7 +52,9 @@ def test_plugins_and_include(project):
         def shout(text): return text.upper()
 
         class Ours(AirflowPlugin):
-            name, macros, timetables, listeners = "ours", [shout], [Months], [object()]
+            name, macros, timetables = "ours", [shout], [Months]
+            listeners: list = [object()]
+            hooks = []
     """
     project.write("plugins/ours.py", plugin)
     monthly = """
@@ -74,11 +76,12 @@ def test_plugins_and_include(project):
             show("{{ macros.ours.shout('a') }} {{ macros.ds_add('2020-01-31', 1) }}")
     """
     project.serve(source, dags=2)
-    assert project.result(project.run("uses"), "show") == ["A 2020-02-01", "PLUGGED", "included"]
+    run = project.run("uses")
+    assert project.result(run, "show") == ["A 2020-02-01", "PLUGGED", "included"]
     project.pause("monthly", False)
     until(lambda: [run["logical_date"][:10] for run in project.runs("monthly")] == ["2020-02-01", "2020-03-01"])
-    assert project.output.count("Ours.listeners has no effect") == 1
-    assert project.output.count("broken.py has no effect, as it fails to import") == 1
+    assert project.output.count("has no effect") == project.output.count("Ours.listeners has no effect") == 1
+    assert "broken.py fails to import: ModuleNotFoundError" in project.log(run, "show")
     assert not (project / "ran").exists()
 
 
