@@ -67,7 +67,17 @@ def _uri_of(key: object, known: Iterable[object]) -> str:
     return next((each.uri for each in known if isinstance(each, Dataset) and each.name == key), normalise_uri(key))
 
 
-class TriggeringEvents(defaultdict[str | Dataset, list[Event]]):
+class _ByDataset(Mapping[Any, Any]):
+    """Airflow 3's look-ups, for templates, which cannot make a dataset."""
+
+    def for_asset(self, *, name: str | None = None, uri: str | None = None) -> Any:
+        return self[uri or name]
+
+    def for_asset_alias(self, *, name: str) -> Any:
+        return self[DatasetAlias(name)]
+
+
+class TriggeringEvents(defaultdict[str | Dataset, list[Event]], _ByDataset):
     """A run's events by URI or, as Airflow 3 has them, by dataset. Either finds them."""
 
     def __init__(self, events: Iterable[Event] = (), known: Iterable[Dataset] = (), by_dataset: bool = False) -> None:
@@ -84,7 +94,7 @@ class TriggeringEvents(defaultdict[str | Dataset, list[Event]]):
         return dict, (dict(self),)
 
 
-class InletEvents(Mapping[Any, list[Event]]):
+class InletEvents(_ByDataset):
     """The latest events of each of a task's inlets, oldest first."""
 
     def __init__(self, inlets: Sequence[object]) -> None:
@@ -133,7 +143,7 @@ class AliasOutlet:
         self._added.append((_uri_of(dataset, ()), OutletEvent(extra or {})))
 
 
-class OutletEvents(Mapping[Any, Any]):
+class OutletEvents(_ByDataset):
     def __init__(self, outlets: Sequence[Dataset], *, is_strict: bool) -> None:
         self._outlets, self._is_strict = outlets, is_strict
         self._events = {

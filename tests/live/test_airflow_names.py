@@ -34,13 +34,13 @@ SOURCE = """
 
     @asset.multi(schedule=raw, outlets=[left, right], is_paused_upon_creation=False)
     def split(raw, context, factor=2):
-        note("split", [context["inlet_events"][raw][-1].extra, factor])
+        note("split", [context["inlet_events"].for_asset(name="raw")[-1].extra, factor])
 
     with DAG("last", schedule=AssetAll(Asset.ref(name="left"), right), is_paused_upon_creation=False):
         @task(on_success_callback=Noter("{{ ti.task_id }} ended"))
         def read(triggering_asset_events):
             note("read", [sorted(each.name for each in triggering_asset_events), len(triggering_asset_events[left]),
-                          len(triggering_asset_events["db://left"])])
+                          len(triggering_asset_events.for_asset(uri="db://left"))])
         read()
 
     with DAG("rules", is_paused_upon_creation=False):
