@@ -3,6 +3,7 @@
 import configparser
 import json
 import os
+import re
 from collections import Counter
 from pathlib import Path
 from textwrap import fill
@@ -82,11 +83,18 @@ def _read(source: Path) -> Options:
     if not {"core", "smtp"} & {section.lower() for section in parser.sections()}:
         raise EvflowError(f"{source} has neither [core] nor [smtp]. Name Airflow's airflow.cfg.")
     return {
-        (section.lower(), key): os.path.expandvars(value.replace("%%", "%"))
+        (section.lower(), key): _value(key, value)
         for section in parser.sections()
         for key, value in parser.items(section)
         if value
     }
+
+
+def _value(key: str, text: str) -> str:
+    """Without a comment after it or quotes around it, except that in a password those may be meant."""
+    if key != "smtp_password":
+        text = re.sub(r"""^(["'])([^"']*)\1$""", r"\2", re.sub(r"\s+[#;].*", "", text))
+    return os.path.expandvars(text.replace("%%", "%"))
 
 
 def _dag_folder(options: Options, source: Path, notes: list[str]) -> Path:

@@ -162,8 +162,9 @@ def test_airflow_cfg_is_carried_over_and_backs_conf(project):
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
-def test_airflow_cfg_as_windows_saves_it(project, encoding):
+def test_airflow_cfg_as_people_save_it(project, encoding):
     text = CONFIG.replace("\n", "\r\n").replace("[core]", "[Core]").replace("smtp_host", "SMTP_HOST")
+    text = text.replace("= mail.test", '= "mail.test"  # ours')
     (project / "airflow.cfg").write_bytes(text.encode(encoding))
     project.cli("init", "--from-airflow", "airflow.cfg")
     assert carried(project) == CARRIED
