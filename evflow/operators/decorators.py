@@ -29,6 +29,10 @@ _KINDS = {
     "short_circuit": "evflow.operators.python:ShortCircuitOperator",
     "sensor": "evflow.sensors.python:PythonSensor",
     "bash": "evflow.operators.bash:BashFunctionOperator",
+    "virtualenv": "evflow.operators.virtualenv:PythonVirtualenvOperator",
+    "branch_virtualenv": "evflow.operators.virtualenv:BranchPythonVirtualenvOperator",
+    "external_python": "evflow.operators.external_python:ExternalPythonOperator",
+    "branch_external_python": "evflow.operators.external_python:BranchExternalPythonOperator",
 }
 
 

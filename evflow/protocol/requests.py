@@ -105,6 +105,13 @@ class TriggerDag:
     reset: Literal["all", "failed"] | None
 
 
+@dataclass
+class IsDagFile:
+    """Whether the server imports this file of the DAG folder in its own right."""
+
+    file: str
+
+
 Request = (
     StoreXCom
     | PullXComs
@@ -117,4 +124,5 @@ Request = (
     | GetSettings
     | CheckWait
     | TriggerDag
+    | IsDagFile
 )

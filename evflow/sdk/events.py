@@ -67,23 +67,34 @@ def _uri_of(key: object, known: Iterable[object]) -> str:
     return next((each.uri for each in known if isinstance(each, Dataset) and each.name == key), normalise_uri(key))
 
 
-class TriggeringEvents(defaultdict[str, list[Event]]):
-    """A run's events by URI."""
+class _ByDataset(Mapping[Any, Any]):
+    """Airflow 3's look-ups, for templates, which cannot make a dataset."""
 
-    def __init__(self, events: Iterable[Event] = (), known: Iterable[Dataset] = ()) -> None:
+    def for_asset(self, *, name: str | None = None, uri: str | None = None) -> Any:
+        return self[uri or name]
+
+    def for_asset_alias(self, *, name: str) -> Any:
+        return self[DatasetAlias(name)]
+
+
+class TriggeringEvents(defaultdict[str | Dataset, list[Event]], _ByDataset):
+    """A run's events by URI or, as Airflow 3 has them, by dataset. Either finds them."""
+
+    def __init__(self, events: Iterable[Event] = (), known: Iterable[Dataset] = (), by_dataset: bool = False) -> None:
         super().__init__(list)
-        self._known = list(known)
+        self._known = {each.uri: each for each in known}
         for event in events:
-            self.setdefault(event.dataset_uri, []).append(event)
+            self.setdefault(self._known.get(event.uri, event.dataset) if by_dataset else event.uri, []).append(event)
 
     def __missing__(self, key: Any) -> list[Event]:
-        return self.get(_uri_of(key, self._known), [])
+        uri = _uri_of(key, self._known.values())
+        return self.get(uri) or self.get(Dataset(uri), [])
 
     def __reduce__(self) -> Any:
         return dict, (dict(self),)
 
 
-class InletEvents(Mapping[Any, list[Event]]):
+class InletEvents(_ByDataset):
     """The latest events of each of a task's inlets, oldest first."""
 
     def __init__(self, inlets: Sequence[object]) -> None:
@@ -132,7 +143,7 @@ class AliasOutlet:
         self._added.append((_uri_of(dataset, ()), OutletEvent(extra or {})))
 
 
-class OutletEvents(Mapping[Any, Any]):
+class OutletEvents(_ByDataset):
     def __init__(self, outlets: Sequence[Dataset], *, is_strict: bool) -> None:
         self._outlets, self._is_strict = outlets, is_strict
         self._events = {

@@ -1,5 +1,6 @@
 """Answers to what user code asks from a worker."""
 
+import asyncio
 from pathlib import Path
 
 from evflow.core import inputs
@@ -13,6 +14,7 @@ from evflow.protocol.messages import Reply
 from evflow.protocol.params import check_conf
 from evflow.protocol.requests import Request
 from evflow.server.clock import now
+from evflow.server.dag_folder import files_to_load
 from evflow.server.engine import Engine
 from evflow.server.settings import Settings
 from evflow.server.timetables import Timetables
@@ -61,6 +63,8 @@ class Desk:
                 return await self._check(wait, _running(launch))
             case requests.TriggerDag():
                 return await self._trigger(request, _running(launch))
+            case requests.IsDagFile(file):
+                return file in (await asyncio.to_thread(files_to_load, self._settings) or ())
             case requests.FindRun():
                 return await self._look_up(lookups.latest_run, **vars(request))
             case requests.FindInstances():

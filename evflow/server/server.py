@@ -76,7 +76,7 @@ class Server:
         self._file_threads = ThreadPoolExecutor(8, "evflow-files")  # hashing must not use up the loop's own pool
         self._file_triggers: dict[str, asyncio.Task[None]] = {}
         self.backend = Backend(settings, home, engine, store, Timetables(workers), TaskLogs(home))
-        self.loader = Loader(settings.dags, engine, workers, self._watcher, tasks)
+        self.loader = Loader(settings, engine, workers, self._watcher, tasks)
         self._connections = ConnectionCache(store)
         around = Surroundings(settings.project, self._watcher, now, self._timers.sleep_until, self._connections.find)
         self._waiter = Waiter(around, engine.tell, engine.insist, {"trigger": Triggers(workers, home)})

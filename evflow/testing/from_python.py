@@ -7,6 +7,7 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
 
+from evflow.connections.environment import environment_names
 from evflow.core.records import Record, Variable
 from evflow.core.specs import DagSpec
 from evflow.exceptions import DagError
@@ -15,7 +16,6 @@ from evflow.sdk.dag import DAG
 from evflow.sdk.dates import instant_or_none, read_date
 from evflow.sdk.describe import describe
 from evflow.sdk.runs import DagRun
-from evflow.sdk.variables import environment_names
 from evflow.server.settings import load_settings
 from evflow.testing.finished import print_outcome
 from evflow.testing.homes import put, scratch_home
