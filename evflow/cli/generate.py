@@ -9,6 +9,7 @@ from evflow.core.names import YAML_SUFFIXES
 from evflow.exceptions import DagError, EvflowError
 from evflow.server.dag_folder import list_dag_files
 from evflow.server.settings import load_settings
+from evflow.worker.importing import extend_path
 from evflow.yaml_dags import own_templates
 from evflow.yaml_dags.loading import parse
 from evflow.yaml_dags.outline import Outline
@@ -29,7 +30,7 @@ def generate(arguments: Namespace) -> None:
     made: dict[Path, tuple[Path, str]] = {}  # the YAML file and the Python, by where that goes
     errors = []
     for path in _yaml_files(Path(arguments.path)):
-        sys.path += map(str, [dag_folder, path.parent.absolute(), dag_folder.parent])  # for a `type` with a dotted path
+        extend_path(dag_folder, path.absolute())  # for a `type` with a dotted path
         try:
             if found := _python_for(path, template):
                 target = output / f"{found[0]}.py"

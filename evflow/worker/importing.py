@@ -1,6 +1,7 @@
 """Importing one DAG file."""
 
 import importlib
+import importlib.util
 import os
 import sys
 from functools import cache
@@ -17,16 +18,11 @@ from evflow.sdk.dag import DAG
 
 def import_dags(dag_folder: Path, file: str) -> dict[str, DAG]:
     path = dag_folder / file
-    # Last on the path, so that a file called email.py does not replace the standard library's.
-    project = dag_folder.parent
-    sys.path += dict.fromkeys(
-        map(str, [dag_folder, plugins_folder(dag_folder), path.parent, project, project / "config"])
-    )
-    importlib.invalidate_caches()
+    extend_path(dag_folder, path)
     # Cached bytecode is checked by size and whole seconds, and would miss a quick edit to a local module.
     sys.dont_write_bytecode = True
 
-    module = ModuleType(f"evflow_dag_file_{path.stem}")
+    module = ModuleType(_module_name(path))
     module.__file__, module.__package__ = str(path), ".".join(Path(file).parent.parts)
     sys.modules[module.__name__] = module
     pid = os.getpid()
@@ -47,6 +43,22 @@ def import_dags(dag_folder: Path, file: str) -> dict[str, DAG]:
             raise DagError(f"{place}: the DAG id {dag.dag_id!r} is already used in {registry.dags[dags[dag.dag_id]]}.")
         dags[dag.dag_id] = dag
     return dags
+
+
+def extend_path(dag_folder: Path, path: Path) -> None:
+    """At its end, so that a file called email.py does not replace the standard library's."""
+    folders = [dag_folder, plugins_folder(dag_folder), path.parent, dag_folder.parent, dag_folder.parent / "config"]
+    sys.path += dict.fromkeys(map(str, folders))
+    importlib.invalidate_caches()
+
+
+def _module_name(path: Path) -> str:
+    """The name that imports it, if there is one, so that a spawned process can find the file's functions."""
+    if path.stem.isidentifier() and path.stem not in sys.modules:
+        found = importlib.util.find_spec(path.stem)
+        if found and found.origin == str(path):
+            return path.stem
+    return f"evflow_dag_file_{path.stem}"
 
 
 def _belongs_to(module: ModuleType, dag: DAG, dag_folder: Path) -> bool:

@@ -7,8 +7,8 @@ from pathlib import Path
 from support.project import EVFLOW
 
 FOLDER = Path(__file__).parents[1] / "conformance"
-# These need sensors, hooks or cross-DAG operators, which evflow does not have.
-BEYOND = ("sensor_", "crossdag_", "branch_sql", "template_files", "graph_legacy_imports")
+# These need hooks, which evflow does not have.
+BEYOND = ("sensor_http", "sensor_sql", "branch_sql", "template_files", "graph_legacy_imports")
 
 
 def test_dags_end_as_they_do_in_airflow(project):

@@ -147,6 +147,22 @@ def test_forks_of_a_task_can_all_ask_the_server(project):
     assert project.result(project.run("job"), "work") == ["0", "1", "2", "3"] * 50
 
 
+def test_a_spawned_process_finds_the_functions_of_the_dag_file(project):
+    project.serve(
+        """
+        import multiprocessing
+        def square(number): return number**2
+        with DAG("job"):
+            @task
+            def work():
+                with multiprocessing.get_context("spawn").Pool(1) as pool:
+                    return pool.map(square, [2, 3])
+            work()
+        """
+    )
+    assert project.result(project.run("job"), "work") == [4, 9]
+
+
 def test_callbacks_run_also_when_the_task_was_killed(project):
     project.serve(
         """
