@@ -40,7 +40,7 @@ class InProcessExecutor:
         return await asyncio.wrap_future(job.ending)
 
     def release(self, attempt_id: int) -> None:
-        del self._attempts[attempt_id]
+        self._attempts.pop(attempt_id, None)
 
     def kill(self, attempt_id: int) -> None:
         if job := self._attempts.get(attempt_id):

@@ -95,11 +95,10 @@ def showing_output() -> Iterator[None]:
             handler.setFormatter(LOG_FORMAT)
             root.addHandler(handler)
             undo.callback(root.removeHandler, handler)
-        # The server's own notices would only repeat the table.
-        for logger, level in [
-            (root, min(root.level, logging.INFO)),
-            (logging.getLogger("evflow.server"), logging.ERROR),
-        ]:
+        # The server's own notices would only repeat the table, and its file watcher's say nothing about the tasks.
+        levels = {"": min(root.level, logging.INFO), "evflow.server": logging.ERROR, "watchfiles": logging.WARNING}
+        for name, level in levels.items():
+            logger = logging.getLogger(name)
             undo.callback(logger.setLevel, logger.level)
             logger.setLevel(level)
         yield

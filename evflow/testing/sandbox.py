@@ -47,6 +47,7 @@ class Sandbox:
         self._ended: Future[None] = Future()
         self._pid = os.getpid()
         self._job: Job | None = None
+        self._announced: set[str] = set()
 
     def call(self, function: Callable[..., Awaitable[Result]], *arguments: Any) -> Result:
         """Await it on the server's loop."""
@@ -69,7 +70,8 @@ class Sandbox:
                     job.ending.set_result(AttemptEnded(launch.attempt_id, Outcome.SKIPPED))
                     continue
                 print(f"--- {_title(launch)}", flush=True)
-                if runner is None or not launch.task_id or launch.attempt_id != attempt_id:
+                is_follow_up = launch.callback and launch.task_id and launch.attempt_id == attempt_id
+                if runner is None or not is_follow_up:
                     attempt.close()
                     runner = InProcessRunner(find_dag(launch), self._report, job.stopper)
                     attempt_id = launch.attempt_id
@@ -86,6 +88,19 @@ class Sandbox:
                 return self._executor.jobs.get(timeout=_LOOK_S)
             if self.call(self._is_at_rest):
                 return None
+            for line in self.call(self._waits):
+                if line not in self._announced:
+                    self._announced.add(line)
+                    print(line, flush=True)
+
+    async def _waits(self) -> list[str]:
+        """A wait has no output of its own, so without these a test would seem to hang."""
+        return [
+            f"--- {_name(run.dag.dag_id, task.record.task_id, task.record.map_index)}, waiting for {waiting.wait.what}"
+            for run in self.server.backend.engine.state.runs.values()
+            for task in run.instances()
+            if (waiting := task.record.waiting)
+        ]
 
     async def _is_at_rest(self) -> bool:
         engine = self.server.backend.engine
@@ -151,9 +166,12 @@ def running_sandbox(scratch: Settings) -> Iterator[Sandbox]:
         thread.join()
 
 
+def _name(dag_id: str, task_id: str, map_index: int) -> str:
+    return dag_id + (f".{task_id}" if task_id else "") + ("" if map_index == NOT_MAPPED else f"[{map_index}]")
+
+
 def _title(launch: Launch) -> str:
-    name = launch.run.dag_id + (f".{launch.task_id}" if launch.task_id else "")
-    name += "" if launch.map_index == NOT_MAPPED else f"[{launch.map_index}]"
+    name = _name(launch.run.dag_id, launch.task_id, launch.map_index)
     if launch.callback:
         return f"{name}, {launch.callback}"
     return f"{name}, try {launch.try_number}" if launch.try_number > 1 else name

@@ -111,6 +111,30 @@ def test_the_home_is_read_and_never_changed(project):
     assert list(states(project.cli("tasks", "test", "d", "scale", "latest"))) == ["scale[0]", "scale[1]", "scale[2]"]
 
 
+def test_sensors_wait_and_triggered_dags_run(project):
+    project.dag_file("""
+        from evflow.operators.trigger_dagrun import TriggerDagRunOperator
+        from evflow.sensors.filesystem import FileSensor
+        from evflow.sensors.python import PythonSensor
+        def third(day):
+            note("checks", day)
+            return len(Path("checks").read_text().split()) == 3
+        with DAG("d"):
+            TriggerDagRunOperator(task_id="start", trigger_dag_id="writer", wait_for_completion=True)
+            FileSensor(task_id="file", filepath="written")
+            PythonSensor(task_id="check", python_callable=third, op_args=["{{ ds }}"], poke_interval=0.01)
+        with DAG("never"):
+            FileSensor(task_id="file", filepath="absent", timeout=1)
+    """)
+    project.dag_file('with DAG("writer"): task(lambda: note("written"), task_id="write")()', "writer.py")
+    output = project.cli("dags", "test", "d", "2026-01-31")
+    assert states(output) == dict.fromkeys(["start", "file", "check"], "success")
+    assert project.notes("checks") == ["2026-01-31"] * 3
+    output = project.cli("tasks", "test", "never", "file", code=1)
+    assert states(output) == {"file": "failed"}
+    assert re.search("^--- never.file, waiting for .*absent", output, re.MULTILINE)
+
+
 def test_mistakes_are_named(project):
     project.dag_file('with DAG("nightly", params={"n": Param(1, type="integer")}): task(print, task_id="load")()')
     project.dag_file('DAG("broken", schedul=None)', "other.py")
