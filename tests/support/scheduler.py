@@ -4,7 +4,7 @@ import sqlite3
 from datetime import datetime
 
 from evflow.core import holds, inputs
-from evflow.core.effects import Kill, Notice, SetTimer
+from evflow.core.effects import Kill, Log, Notice, SetTimer, StartWait, StopWait
 from evflow.core.history import NeedFacts
 from evflow.core.instants import SECOND, to_instant
 from evflow.core.machine import Core
@@ -30,13 +30,14 @@ class Scheduler:
         schema.migrate(self.db, 0)
         self.options = Options(timetable_for, **options)
         self.now = at("2026-03-01T12:00:30")
+        self.log = []
         self.specs, self.warnings = {}, []
         self.restart()
 
     def restart(self):
         """As after kill -9."""
         self.core = Core(read_snapshot(self.db), self.options, self.now)
-        self.running, self.callbacks, self.killed, self.timers = {}, {}, [], {}
+        self.running, self.callbacks, self.waits, self.killed, self.timers = {}, {}, {}, [], {}
         self.send(inputs.ServerStarted())
         self.send(inputs.DagsChanged(list(self.specs.values())))
 
@@ -66,6 +67,12 @@ class Scheduler:
                     self.callbacks[effect.callback_id] = effect
                 case Launch():
                     self.running[effect.attempt_id] = effect
+                case StartWait():
+                    self.waits[effect.attempt_id] = effect
+                case StopWait():
+                    self.waits.pop(effect.attempt_id, None)
+                case Log():
+                    self.log.append(effect.text)
                 case Kill():
                     self.killed.append(effect.attempt_id)
                 case Notice(is_warning=True):
@@ -85,6 +92,9 @@ class Scheduler:
         tasks = [task for run in state.runs.values() for task in run.instances()]
         strays = [record for run in state.runs.values() for record in run.strays]
         assert all(holds.task_hold(state, task) for task in tasks if task.record.state in ("none", "scheduled"))
+        assert {id(wait.task) for wait in state.waits.values()} == {
+            id(t) for t in tasks if t.record.state == "deferred"
+        }
 
         stored = read_snapshot(self.db)
         assert stored.runs == [run.record for _, run in sorted(state.runs.items())]
