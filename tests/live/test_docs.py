@@ -9,10 +9,13 @@ CHECKOUT = Path(__file__).parents[2]
 
 
 def serve_examples(project, page):
-    for number, source in enumerate(re.findall(r"```python\n(.*?)```", (CHECKOUT / page).read_text(), re.DOTALL)):
+    sources = re.findall(r"```python\n(.*?)```", (CHECKOUT / page).read_text(), re.DOTALL)
+    for number, source in enumerate(sources):
         project.write(f"dags/example{number}.py", source)
     project.start()
-    until(lambda: project.dag_ids() or project.import_errors())
+    until(
+        lambda: len({dag["fileloc"] for dag in project.get("dags")["dags"]}) == len(sources) or project.import_errors()
+    )
     assert not project.import_errors()
 
 
@@ -25,6 +28,27 @@ def test_readme(project):
 def test_dags_page(project):
     serve_examples(project, "docs/dags.md")
     assert project.result(project.run("nightly", logical_date="2026-01-31"), "announce") == "2026-01-31 is in"
+    assert project.result(project.run("squares", conf={"count": 4}), "total") == 14
+
+
+def test_schedules_page(project):
+    serve_examples(project, "docs/schedules.md")
+    assert [run["logical_date"][:10] for run in project.ended_runs("workdays", 2)] == ["2024-03-01", "2024-03-04"]
+
+
+def test_sensors_page(project):
+    serve_examples(project, "docs/sensors.md")
+    project.write("bank/2026-01-31_1.csv")
+    assert project.run("settlement", logical_date="2026-01-31")["state"] == "success"
+    assert project.result(project.run("remote_job"), "run") == 31
+
+
+def test_links_lead_somewhere():
+    for page in [CHECKOUT / "README.md", *CHECKOUT.glob("docs/*.md")]:
+        for path, heading in re.findall(r"\]\(([\w./]*)(?:#([\w-]+))?\)", page.read_text()):
+            headings = re.findall(r"^#+ (.*)", (page.parent / path if path else page).read_text(), re.MULTILINE)
+            anchors = [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings]
+            assert heading in ["", *anchors], f"{page.name} links to {path}#{heading}"
 
 
 def test_datasets_page(project):
