@@ -97,7 +97,8 @@ class TaskGroup(Node):
     def _free_name(self, name: str) -> str:
         """Further uses of a name are numbered: load, load__1, load__2."""
         stem, _, number = name.rpartition("__")
-        numbered = (f"{stem if stem and number.isdecimal() else name}__{each}" for each in count(1))
+        stem = stem if stem and number.isdecimal() else name
+        numbered = (f"{stem}__{each}" for each in count(1))
         while self.dag._has_id(self.child_id(name)):
             name = next(numbered)
         return name

@@ -202,3 +202,15 @@ def test_templates_are_rendered_once_and_other_values_are_left_alone():
     Pair, context = namedtuple("Pair", "left right"), {"name": "it's {{ 1 + 1 }}"}
     assert render([Pair("{{ name }}", 1), "${#a[@]}"], context) == [Pair("it's {{ 1 + 1 }}", 1), "${#a[@]}"]
     assert render("echo {{ name | quote }}\n", context) == """echo 'it'"'"'s {{ 1 + 1 }}'\n"""
+
+
+def test_every_further_call_of_a_task_or_a_group_takes_the_next_number():
+    @evflow.task_group
+    def part():
+        pass
+
+    with DAG("graph") as graph:
+        for number in range(4):
+            double(number), part()
+    assert graph.task_ids == ["double", "double__1", "double__2", "double__3"]
+    assert list(graph.task_group_dict) == ["part", "part__1", "part__2", "part__3"]
