@@ -19,6 +19,7 @@ def test_only_what_airflow_would_import_is_imported(project):
     project.write("dags/.airflowignore", "old/")
     project.write("dags/shared.py", airflow_dag("shared"))
     project.write("dags/main.py", airflow_dag("main") + "import shared")
+    assert "script.py" not in project.cli("check")
     project.start()
 
     def files():
