@@ -1,11 +1,15 @@
 """The server's own lines in tasks' logs. They are written off the loop, in order and in batches."""
 
 import asyncio
+import os
 from contextlib import suppress
 from datetime import datetime
 
 from evflow.core.effects import Log
+from evflow.protocol.logs import open_log
 from evflow.server.home import Home
+
+_GATHER_S = 0.1  # a wait's first answer follows at once, and can share the opening of the file
 
 
 class TaskLogs:
@@ -26,6 +30,7 @@ class TaskLogs:
 
     async def run(self) -> None:
         while await self._has_lines.wait():
+            await asyncio.sleep(_GATHER_S)
             self._has_lines.clear()
             lines, self._lines = self._lines, []
             await asyncio.to_thread(self._write, lines)
@@ -38,8 +43,10 @@ class TaskLogs:
         for line in lines:
             texts.setdefault(line.log_id, []).append(line)
         for log_id, own in texts.items():
-            path = self._home.log_path(log_id)
+            text = "".join(f"[evflow {when}] {line.text}\n" for line in own)
             with suppress(OSError):  # a full disk shows in the commits
-                path.parent.mkdir(parents=True, exist_ok=True)
-                with path.open("w" if own[0].is_new else "a", encoding="utf-8", errors="backslashreplace") as file:
-                    file.writelines(f"[evflow {when}] {line.text}\n" for line in own)
+                log = open_log(str(self._home.log_path(log_id)), is_new=own[0].is_new)
+                try:
+                    os.write(log, text.encode(errors="backslashreplace"))
+                finally:
+                    os.close(log)

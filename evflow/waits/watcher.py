@@ -19,7 +19,7 @@ import watchfiles
 log = logging.getLogger(__name__)
 
 _STEP_MS = 25  # sets both the latency and the idle CPU
-_URGENT_STEP_MS = 10
+_URGENT_STEP_MS = 15
 _QUICK_RETRIES = 5
 _RETRY_S = 60
 _SCAN_PERIOD_S = 10

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
-from pathlib import PurePath
+from typing import NamedTuple
 
 from evflow.connections.forms import extra_of
 from evflow.core.effects import StartWait
@@ -23,8 +23,7 @@ _NOT_YET = Answer("it is not there")
 _UNCHANGED = Answer("it is not there, or has not changed since the wait began")
 
 
-@dataclass(frozen=True, slots=True)
-class _Wanted:
+class _Wanted(NamedTuple):
     pattern: str  # absolute
     is_recursive: bool
     changed_after_ns: int
@@ -58,15 +57,16 @@ def _files_at(path: str) -> Iterator[str]:
 class _Sought:
     wanted: _Wanted
     found: asyncio.Future[Answer]
-    say: Say
+    say: Say | None  # until it has said that the file is not there
 
 
 class Probe(BaseProbe):
     def __init__(self, surroundings: Surroundings) -> None:
         super().__init__(surroundings)
         self._sought: dict[str, set[_Sought]] = {}  # by anchor
+        self._new: set[_Sought] = set()
         self._watches: dict[tuple[str, bool], ExitStack] = {}
-        self._hints = Hints(lambda path: any(map(self._sought.__contains__, _lineage(path))))
+        self._hints = Hints(lambda path: not path or any(map(self._sought.__contains__, _lineage(path))))
         self._threads = ThreadPoolExecutor(2, "evflow-file-sensors")  # a share that hangs must not hold up others' work
         self._looker = asyncio.create_task(self._look(), name="file sensors")
 
@@ -78,7 +78,8 @@ class Probe(BaseProbe):
         sought = _Sought(await self._wanted(order), asyncio.get_running_loop().create_future(), say)
         anchor = sought.wanted.anchor
         self._sought.setdefault(anchor, set()).add(sought)
-        self._hints.add(anchor)
+        self._new.add(sought)
+        self._hints.add("")
         try:
             return await sought.found
         finally:
@@ -101,8 +102,7 @@ class Probe(BaseProbe):
             elif conn_id != "fs_default":
                 hint = f"evflow connections add {conn_id} --conn-type fs --conn-extra '{json.dumps({'path': '/data'})}'"
                 raise EvflowError(f"There is no connection {conn_id!r}. Add it with: {hint}")
-        start = glob.escape(os.path.join(self.surroundings.project, base))
-        pattern = str(PurePath(start, arguments["path"]))
+        pattern = _pattern(os.path.join(self.surroundings.project, base), arguments["path"])
         return _Wanted(pattern, arguments["recursive"], order.since * 1000 if arguments["modified"] else 0)
 
     async def _look(self) -> None:
@@ -112,12 +112,15 @@ class Probe(BaseProbe):
             began = loop.time()
             is_scan = None in hinted or began >= scan_time
             anchors = self._sought.keys() if is_scan else {each for path in hinted for each in _lineage(path or "")}
-            due = [sought for anchor in anchors for sought in self._sought.get(anchor, ())]
+            due, self._new = self._new.union(*(self._sought.get(anchor, ()) for anchor in anchors)), set()
             found, folders = await loop.run_in_executor(self._threads, _find_all, {each.wanted for each in due})
             for sought in due:
-                if not sought.found.done():
-                    answer = _answer(sought.wanted, found.get(sought.wanted))
-                    (sought.found.set_result if answer.outcome else sought.say)(answer)
+                answer = _answer(sought.wanted, found.get(sought.wanted))
+                if answer.outcome and not sought.found.done():
+                    sought.found.set_result(answer)
+                elif sought.say:
+                    sought.say(answer)
+                    sought.say = None
             self._watch(folders, is_complete=is_scan)
             if is_scan:
                 scan_time = next_scan_time(began)
@@ -128,6 +131,10 @@ class Probe(BaseProbe):
             watch.enter_context(self.surroundings.watcher.watch(*key, self._hints.add, is_urgent=True))
         for key in self._watches.keys() - folders if is_complete else ():
             self._watches.pop(key).close()
+
+
+def _pattern(folder: str, path: str) -> str:
+    return os.path.normpath(os.path.join(glob.escape(folder), path))
 
 
 def _find_all(all_wanted: set[_Wanted]) -> tuple[dict[_Wanted, str], set[tuple[str, bool]]]:
