@@ -11,9 +11,11 @@ if TYPE_CHECKING:
     from evflow.sdk.connections import Connection
     from evflow.sdk.context import get_current_context
     from evflow.sdk.dag import DAG, dag
-    from evflow.sdk.datasets import Dataset, DatasetAlias, Files, On
+    from evflow.sdk.datasets import Dataset, DatasetAlias, DatasetPattern
     from evflow.sdk.events import Metadata
+    from evflow.sdk.files import Files
     from evflow.sdk.groups import TaskGroup, task_group
+    from evflow.sdk.on import On
     from evflow.sdk.operator import BaseOperator
     from evflow.sdk.params import Param
     from evflow.sdk.templates import literal
@@ -47,6 +49,7 @@ __all__ = [
     "Dataset",
     "DatasetAlias",
     "DatasetOrTimeSchedule",
+    "DatasetPattern",
     "DeltaDataIntervalTimetable",
     "DeltaTriggerTimetable",
     "EmptyOperator",
@@ -83,7 +86,9 @@ _EXPORTS = {
     "sdk.connections": "Connection",
     "sdk.context": "get_current_context",
     "sdk.dag": "DAG dag",
-    "sdk.datasets": "Dataset DatasetAlias Files On",
+    "sdk.datasets": "Dataset DatasetAlias DatasetPattern",
+    "sdk.files": "Files",
+    "sdk.on": "On",
     "sdk.events": "Metadata",
     "sdk.groups": "TaskGroup task_group",
     "sdk.operator": "BaseOperator",

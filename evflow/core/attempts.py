@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from evflow.core import callbacks, deferrals, holds, instances, limits, tasks
+from evflow.core import bus, callbacks, deferrals, holds, instances, limits, tasks
 from evflow.core.effects import Kill, Notice, SetTimer
 from evflow.core.inputs import AttemptBegan, AttemptEnded, DeadlinePassed, PushXCom, Rendered
 from evflow.core.instants import SECOND
@@ -131,6 +131,10 @@ def _save_xcom(state: State, task: LiveTask, key: str, value: str) -> None:
 
 
 def attempt_ended(state: State, report: AttemptEnded) -> None:
+    outlets = [(state.datasets[uri], each) for uri, each in report.outlets.items() if uri in state.datasets]
+    asked = [bus.fingerprint_questions(dataset, each.partition, each.fingerprint) for dataset, each in outlets]
+    if questions := [question for each in asked for question in each]:
+        state.recall(*questions)
     attempt = state.attempts.pop(report.attempt_id, None)
     if attempt is None:
         return

@@ -2,17 +2,24 @@
 
 import hashlib
 import json
-from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from typing import Any
 
-from evflow.core.history import EventDetail, PostWithKey
-from evflow.core.inputs import DropPending, PostEvent
-from evflow.core.records import Dataset, Deletion, Delivery, Event, IdempotencyKey, SeenFile
+from evflow.core import deliveries, freshness
+from evflow.core.effects import Notice
+from evflow.core.history import EarlierPost, EventDetail, LatestFingerprint, PostWithKey, Question
+from evflow.core.inputs import PostEvent, PostEvents
+from evflow.core.records import Dataset, Delivery, Event, IdempotencyKey
 from evflow.core.refusals import KeyReused, UnknownDataset
-from evflow.core.specs import DatasetSpec
-from evflow.core.state import LiveDag, LiveDataset, Pending, State
-from evflow.core.states import DeliveryState, EventSource
+from evflow.core.specs import ALIAS_PREFIX, FILES_PREFIX, PATTERN_PREFIX, DatasetSpec
+from evflow.core.state import LiveDag, LiveDataset, State
+from evflow.core.states import EventSource
+
+MAX_DEPTH = 100  # runs in a row, each started by an event from the one before
+
+_FINGERPRINTS_KEPT = 16
 
 
 @dataclass(frozen=True)
@@ -22,25 +29,55 @@ class Posted:
 
 
 def post_event(state: State, post: PostEvent) -> Posted:
-    key = post.idempotency_key
-    if key is not None and (earlier := state.recall(PostWithKey(key))):
-        if earlier.request_hash != _hash(post):
-            raise KeyReused(
-                f"The Idempotency-Key {key!r} was used for event {earlier.detail.event.id}, which had another body. "
-                "Send the same body, or a new key."
-            )
-        return Posted(earlier.detail, duplicate=True)
+    return post_events(state, PostEvents([post]))[0]
 
+
+def post_events(state: State, batch: PostEvents) -> list[Posted]:
+    """All or none, so everything that could refuse one comes before the first is stored."""
+    if questions := [question for post in batch.posts for question in _questions(state, post)]:
+        state.recall(*questions)
+    hashes: dict[str | None, str] = {}
+    for post in batch.posts:
+        earlier = _earlier(state, post)
+        if (key := post.idempotency_key) is not None:
+            first_hash = hashes.setdefault(key, earlier.request_hash if earlier else _hash(post))
+            if first_hash != _hash(post):
+                used = f"event {earlier.detail.event.id}" if earlier else "another event of this batch"
+                raise KeyReused(
+                    f"The Idempotency-Key {key!r} was used for {used}, which had another body. "
+                    "Send the same body, or a new key."
+                )
+        known = state.datasets.get(post.uri)
+        if not earlier and not (known.is_known if known else _patterns_matching(state, post.uri)):
+            raise UnknownDataset(post.uri)
+    return [_post(state, post) for post in batch.posts]
+
+
+def _questions(state: State, post: PostEvent) -> Iterator[Question[Any]]:
+    if post.idempotency_key is not None:
+        yield PostWithKey(post.idempotency_key)
     dataset = state.datasets.get(post.uri)
-    if dataset is None or not dataset.is_known:
-        raise UnknownDataset(post.uri)
-    event = add_event(
-        state, dataset, EventSource.API, extra=post.extra, partition=post.partition, fingerprint=post.fingerprint
-    )
-    if key is not None:
+    if dataset:
+        yield from fingerprint_questions(dataset, post.partition, post.fingerprint)
+    if post.partition is not None:  # so that the reply can tell of a rerun
+        names = dataset.names if dataset else _patterns_matching(state, post.uri)
+        yield from filter(None, (deliveries.question_for(dag, post.partition) for dag in _consumers(state, names)))
+
+
+def _earlier(state: State, post: PostEvent) -> EarlierPost | None:
+    return None if post.idempotency_key is None else state.recall(PostWithKey(post.idempotency_key))
+
+
+def _post(state: State, post: PostEvent) -> Posted:
+    if earlier := _earlier(state, post):
+        return Posted(earlier.detail, duplicate=True)
+    fields = {name: getattr(post, name) for name in ("extra", "partition", "fingerprint", "client")}
+    event, made = publish(state, declare(state, DatasetSpec(post.uri)), EventSource.API, **fields)
+    detail = EventDetail(event, made, state.step.new_runs)
+    if (key := post.idempotency_key) is not None:
         state.save(IdempotencyKey(key, _hash(post), event.id, state.now))
-    deliveries = [deliver(state, event, dag) for dag in consumers_of(state, dataset)]
-    return Posted(EventDetail(event, deliveries, state.step.new_runs), duplicate=False)
+        state.facts[PostWithKey(key)] = EarlierPost(_hash(post), detail)
+    return Posted(detail, duplicate=False)
 
 
 def _hash(post: PostEvent) -> str:
@@ -48,11 +85,47 @@ def _hash(post: PostEvent) -> str:
     return hashlib.sha256(body.encode()).hexdigest()
 
 
+def fingerprint_questions(dataset: LiveDataset, partition: str | None, fingerprint: str | None) -> list[Question[Any]]:
+    """What must have been recalled before such an event is published."""
+    is_known = fingerprint is None or partition in dataset.fingerprints
+    return [] if is_known else [LatestFingerprint(dataset.record.id, partition)]
+
+
+def publish(
+    state: State, dataset: LiveDataset, source: EventSource, *, filtered_because: str | None = None, **fields: Any
+) -> tuple[Event, list[Delivery]]:
+    partition, fingerprint = fields.get("partition"), fields.get("fingerprint")
+    # Recent ones are also kept in memory, as on a busy dataset every answer would be outdated before it came.
+    before = dataset.fingerprints.get(partition, state.facts.get(LatestFingerprint(dataset.record.id, partition)))
+    event = add_event(state, dataset, source, **fields)
+    consumers = consumers_of(state, dataset)
+    if fingerprint is not None and fingerprint == before:
+        filtered_because = "the data has not changed: its fingerprint is that of the event before it"
+    elif event.depth >= MAX_DEPTH and consumers:
+        filtered_because = (
+            f"it ends a chain of {MAX_DEPTH} runs, each started by the one before, which looks like a loop"
+        )
+        state.emit(Notice(f"Event {event.id} on {event.dataset_uri} starts nothing: {filtered_because}", True))
+    return event, [deliveries.deliver(state, event, dag, filtered_because=filtered_because) for dag in consumers]
+
+
+def add_event(state: State, dataset: LiveDataset, source: EventSource, **fields: Any) -> Event:
+    event = Event(state.next_id(Event), dataset.record.id, dataset.record.uri, state.now, source, **fields)
+    state.save(event)
+    state.facts[LatestFingerprint(event.dataset_id, event.partition)] = event.fingerprint
+    dataset.fingerprints.pop(event.partition, None)
+    dataset.fingerprints[event.partition] = event.fingerprint
+    if len(dataset.fingerprints) > _FINGERPRINTS_KEPT:
+        del dataset.fingerprints[next(iter(dataset.fingerprints))]
+    freshness.note_event(state, dataset)
+    return event
+
+
 def declare(state: State, declared: DatasetSpec) -> LiveDataset:
     dataset = state.datasets.get(declared.uri)
     if dataset is None:
         record = Dataset(state.next_id(Dataset), declared.uri, declared.extra, state.now, state.now)
-        dataset = state.datasets[declared.uri] = LiveDataset(record)
+        dataset = state.datasets[declared.uri] = LiveDataset(record, patterns=_patterns_matching(state, declared.uri))
         state.save(record)
     elif declared.extra and declared.extra != dataset.record.extra:
         dataset.record.extra, dataset.record.updated_at = declared.extra, state.now
@@ -60,68 +133,29 @@ def declare(state: State, declared: DatasetSpec) -> LiveDataset:
     return dataset
 
 
+def update_pattern(state: State, name: str) -> None:
+    """After a DAG has subscribed to it or ceased to."""
+    is_in_use = bool(state.datasets[name].consumers)
+    if is_in_use == (name in state.patterns):
+        return
+    state.patterns ^= {name}
+    for uri, dataset in state.datasets.items():
+        if matches(name, uri):
+            dataset.patterns = sorted(set(dataset.patterns) ^ {name})
+
+
+def matches(pattern: str, uri: str) -> bool:
+    is_plain = not uri.startswith((ALIAS_PREFIX, PATTERN_PREFIX, FILES_PREFIX))
+    return is_plain and fnmatchcase(uri, pattern.removeprefix(PATTERN_PREFIX))
+
+
 def consumers_of(state: State, dataset: LiveDataset) -> list[LiveDag]:
-    through_aliases = (dag for alias in dataset.record.aliases for dag in state.datasets[alias].consumers.values())
-    return list(dict.fromkeys([*dataset.consumers.values(), *through_aliases]))
+    return _consumers(state, dataset.names)
 
 
-def add_event(state: State, dataset: LiveDataset, source: EventSource, **fields: Any) -> Event:
-    event = Event(state.next_id(Event), dataset.record.id, dataset.record.uri, state.now, source, **fields)
-    state.save(event)
-    return event
+def _consumers(state: State, names: list[str]) -> list[LiveDag]:
+    return list(dict.fromkeys(dag for name in names for dag in state.datasets[name].consumers.values()))
 
 
-def deliver(state: State, event: Event, dag: LiveDag, *, filtered_because: str | None = None) -> Delivery:
-    delivery = Delivery(state.next_id(Delivery), event.id, dag.dag_id)
-    state.save(delivery)
-    if filtered_because:
-        delivery.state, delivery.reason = DeliveryState.FILTERED, filtered_because
-    else:
-        hold(state, dag, delivery, event)
-        state.review(dag)
-    return delivery
-
-
-def hold(state: State, dag: LiveDag, delivery: Delivery, event: Event) -> bool:
-    """False if the event counts for none of the DAG's inputs."""
-    names = [event.dataset_uri, *state.datasets[event.dataset_uri].record.aliases]
-    if inputs := [name for name in names if dag.dag_id in state.datasets[name].consumers]:
-        dag.pending.append(Pending(delivery, event, inputs))
-        dag.pending_by_uri.update(inputs)
-    return bool(inputs)
-
-
-def take_pending(dag: LiveDag, at_most: int | None = None) -> list[Pending]:
-    """Remove the oldest pending deliveries. The caller must settle each one."""
-    count = len(dag.pending) if at_most is None else min(at_most, len(dag.pending))
-    taken = [dag.pending.popleft() for _ in range(count)]
-    dag.pending_by_uri -= Counter(name for pending in taken for name in pending.inputs)
-    return taken
-
-
-def drop_pending(state: State, request: DropPending) -> int:
-    dag = state.active_dag(request.dag_id)
-    before = len(dag.pending)
-    for delivery, event, _ in take_pending(dag):
-        if request.uri in (None, event.dataset_uri) and (request.before is None or event.timestamp < request.before):
-            _drop(state, delivery, "it was dropped on request")
-        else:
-            hold(state, dag, delivery, event)
-    return before - len(dag.pending)
-
-
-def drop_unwanted(state: State, dag: LiveDag, reason: str) -> None:
-    """After the DAG's inputs have changed."""
-    for delivery, event, _ in take_pending(dag):
-        if hold(state, dag, delivery, event):
-            continue
-        _drop(state, delivery, reason)
-        if event.source_file is not None and event.fingerprint is not None:
-            # The DAG never got this version, so a later glob that matches the file must still hand it over.
-            where = {"path": event.source_file, "dag_id": dag.dag_id, "fingerprint": event.fingerprint}
-            state.save(Deletion(SeenFile, dict(where)))
-
-
-def _drop(state: State, delivery: Delivery, reason: str) -> None:
-    delivery.state, delivery.reason = DeliveryState.DROPPED, reason
-    state.save(delivery)
+def _patterns_matching(state: State, uri: str) -> list[str]:
+    return sorted(name for name in state.patterns if matches(name, uri))

@@ -6,9 +6,11 @@ from dataclasses import replace
 from evflow.core import limits
 from evflow.core.effects import Notice
 from evflow.core.inputs import CallbackEnded
-from evflow.core.records import NOT_MAPPED, Callback, Deletion, Launch, TaskInstance
-from evflow.core.state import LiveRun, State
-from evflow.core.states import MAX_CRASHES, Outcome, RunState, TaskState
+from evflow.core.instants import Interval
+from evflow.core.plain import Json
+from evflow.core.records import NOT_MAPPED, Callback, Deletion, Launch, Run, TaskInstance
+from evflow.core.state import LiveDag, LiveRun, State
+from evflow.core.states import MAX_CRASHES, Outcome, RunState, RunType, TaskState
 
 CALLBACK_FOR = {
     TaskState.SUCCESS: "on_success_callback",
@@ -33,6 +35,15 @@ def owe_for_run(state: State, run: LiveRun) -> None:
         _owe(
             state, Launch(0, "", run.record, run.few_events, "", NOT_MAPPED, 0, callback=name, reason=run.record.reason)
         )
+
+
+def owe_alert(
+    state: State, dag: LiveDag, name: str, reason: str, about: dict[str, Json], run: Run | None = None
+) -> None:
+    """Those without a run share a stand-in for one, which also makes them run one at a time and in order."""
+    now = state.now
+    run = run or Run(0, dag.dag_id, "", RunType.MANUAL, "", now, Interval(now, now), reason, now, now)
+    _owe(state, Launch(0, "", run, None, "", NOT_MAPPED, 0, callback=name, reason=reason, alert=about))
 
 
 def _owe(state: State, launch: Launch) -> None:

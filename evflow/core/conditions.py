@@ -2,7 +2,7 @@
 
 from collections.abc import Container
 
-from evflow.core.specs import Condition
+from evflow.core.specs import PATTERN_PREFIX, Condition
 
 
 def uris_in(condition: Condition) -> list[str]:
@@ -25,7 +25,7 @@ def unmet(condition: Condition, present: Container[str]) -> Condition | None:
 
 def in_words(condition: Condition) -> str:
     if isinstance(condition, str):
-        return condition
+        return condition.removeprefix(PATTERN_PREFIX)
     ((joiner, parts),) = condition.items()
-    words = (part if isinstance(part, str) else f"({in_words(part)})" for part in parts)
+    words = (in_words(part) if isinstance(part, str) else f"({in_words(part)})" for part in parts)
     return (" and " if joiner == "all" else " or ").join(words)

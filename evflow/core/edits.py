@@ -28,7 +28,7 @@ def clear_tasks(state: State, request: ClearTasks) -> Run:
     for record in contents.instances:
         state.save(record)
     if request.reopens_run:
-        _reopen(contents.run)
+        _reopen(state, contents.run)
     return _close(state, contents)
 
 
@@ -48,7 +48,7 @@ def mark_tasks(state: State, request: MarkTasks) -> Run:
             instances.set_state(state, record, request.state, f"it was marked {request.state}")
         elif record.task_id in downstream and record.state in FAILED_TASK_STATES:
             _clear(state, record)
-    _reopen(contents.run)
+    _reopen(state, contents.run)
     return _close(state, contents)
 
 
@@ -56,7 +56,7 @@ def mark_run(state: State, request: MarkRun) -> Run:
     contents = open_run(state, request.dag_id, request.run_id)
     run = contents.run
     if request.state is RunState.QUEUED:
-        _reopen(run)
+        _reopen(state, run)
         return _close(state, contents)
     was_cancelled = request.state is RunState.FAILED and run.ended_at is None
     reason = "was cancelled" if was_cancelled else f"was marked {request.state}"
@@ -154,9 +154,10 @@ def _adopt(state: State, contents: RunContents, graph: Graph) -> None:
     contents.graph, contents.run.graph_id = graph, graph.id
 
 
-def _reopen(run: Run) -> None:
+def _reopen(state: State, run: Run) -> None:
     if run.ended_at is not None:
         run.state, run.reason, run.started_at, run.ended_at = RunState.QUEUED, None, None, None
+        runs.note_state(state, run)
 
 
 def _close(state: State, contents: RunContents) -> Run:

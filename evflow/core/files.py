@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from evflow.core import bus, globs
+from evflow.core import bus, deliveries, globs
 from evflow.core.conditions import uris_in
 from evflow.core.effects import WatchFiles
 from evflow.core.history import VersionsSeen
@@ -47,10 +47,10 @@ def file_settled(state: State, report: FileSettled) -> bool:
             state.save(_seen_again(version, seen[dag.dag_id]))
     if is_new_to:
         fields = {"extra": version.extra, "fingerprint": version.fingerprint, "source_file": version.path}
-        event = bus.add_event(state, dataset, EventSource.FILE, **fields)
+        event = bus.add_event(state, dataset, EventSource.FILE, partition=version.partition, **fields)
         for dag in consumers:
             repeat = None if dag in is_new_to else "the DAG has already seen this version of the file"
-            bus.deliver(state, event, dag, filtered_because=repeat)
+            deliveries.deliver(state, event, dag, filtered_because=repeat)
     return True
 
 

@@ -31,6 +31,13 @@ def is_hidden_or_temporary(name: str) -> bool:
     return _TEMPORARY.fullmatch(name) is not None
 
 
+def partition_key(expression: str, name: str) -> str | None:
+    """What its groups match, joined by dashes, or all that it matches if it has none."""
+    found = re.search(expression, name, re.IGNORECASE)
+    key = found and ("-".join(filter(None, found.groups())) if found.re.groups else found[0])
+    return key if key and key.isprintable() else None
+
+
 def marker_name(template: str, name: str) -> str:
     return template.format(name=name, stem=name.rpartition(".")[0] or name)
 

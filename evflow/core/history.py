@@ -77,6 +77,26 @@ class RunTriggeredBy(Question[Run | None]):
     call: str
 
 
+@dataclass(frozen=True)
+class LatestFingerprint(Question[str | None]):
+    dataset_id: int
+    partition: str | None
+
+
+@dataclass(frozen=True)
+class KeyPast:
+    """Of a DAG's last run for a partition key."""
+
+    events: list[Event]
+    started_at: Instant | None
+
+
+@dataclass(frozen=True)
+class PastOfKey(Question[KeyPast]):
+    dag_id: str
+    key: str
+
+
 @dataclass
 class RunContents:
     run: Run
@@ -116,6 +136,10 @@ def outdated(changes: Iterable[Change]) -> Iterator[Question[Any]]:
                 yield RunWithId(change.dag_id, change.run_id)
                 yield RunWithDate(change.dag_id, change.logical_date)
                 yield WholeRun(change.dag_id, change.run_id)
+                if change.partition is not None:
+                    yield PastOfKey(change.dag_id, change.partition)
+            case Event():
+                yield LatestFingerprint(change.dataset_id, change.partition)
             case SeenFile():
                 yield VersionsSeen(change.path)
             case Deletion() if change.kind is SeenFile:

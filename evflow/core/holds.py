@@ -2,9 +2,10 @@
 
 from typing import NamedTuple
 
-from evflow.core import deferrals, limits, readiness
+from evflow.core import deferrals, limits, readiness, rules
 from evflow.core.conditions import in_words, unmet
 from evflow.core.instants import SECOND, iso
+from evflow.core.lanes import NO_KEY, Lane, oldest
 from evflow.core.ready_queue import Gate
 from evflow.core.records import Callback
 from evflow.core.state import LiveDag, LiveRun, LiveTask, State
@@ -49,13 +50,30 @@ def queued_run_hold(state: State, run: LiveRun) -> str | None:
     return new_run_hold(state, run.dag, run)
 
 
-def delivery_hold(state: State, dag: LiveDag) -> str | None:
-    """Why the DAG's pending deliveries start no run."""
-    if hold := new_run_hold(state, dag):
-        return hold
-    subscription = dag.spec.subscription
-    missing = subscription and unmet(subscription.condition, dag.pending_by_uri)
-    return f"waiting for an event on {in_words(missing)}" if missing else None
+def lane_hold(state: State, dag: LiveDag, lane: Lane) -> str | None:
+    """Why the lane's deliveries start no run."""
+    return new_run_hold(state, dag) or input_hold(state, dag, lane)
+
+
+def input_hold(state: State, dag: LiveDag, lane: Lane) -> str | None:
+    """The same, as far as the DAG's inputs and their rules are concerned."""
+    if not (subscription := dag.spec.subscription):
+        return None
+    for_key = f" for the partition {lane.key}" if lane.key else ""
+    if (met := rules.met_at(subscription, lane)) is None:
+        return f"waiting for an event on {in_words(unmet(subscription.condition, lane))}{for_key}"
+    if lane.key and dag.busy_keys[lane.key]:
+        return f"the last run{for_key} has not ended"
+    if lane.past is None:
+        return f"the last run{for_key} is being looked up"
+    due = rules.due(dag, subscription, lane, met)
+    return f"held until {iso(due.at)}, {due.because}" if due.at > state.now else None
+
+
+def delivery_hold(state: State, dag: LiveDag, delivery_id: int | None = None) -> str | None:
+    """Why that pending delivery starts no run; with none named, why the DAG's oldest or its next does not."""
+    pending = dag.pending.get(delivery_id or 0) or (oldest(dag.pending) if dag.pending else None)
+    return lane_hold(state, dag, dag.lanes[pending.key] if pending else Lane(NO_KEY))
 
 
 def slot_hold(state: State) -> str | None:

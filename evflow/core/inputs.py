@@ -5,7 +5,7 @@ from typing import Literal
 
 from evflow.core.instants import Instant, Interval
 from evflow.core.plain import Json
-from evflow.core.records import Launch, Resource
+from evflow.core.records import Event, Launch, Resource
 from evflow.core.specs import DagSpec
 from evflow.core.states import Outcome, RunState, TaskState
 from evflow.core.timetable import Tick
@@ -54,6 +54,22 @@ class PostEvent(Input):
     partition: str | None = None
     fingerprint: str | None = None
     idempotency_key: str | None = None
+    client: str | None = None
+
+
+@dataclass(frozen=True)
+class PostEvents(Input):
+    """All in one commit, or none."""
+
+    posts: list[PostEvent]
+
+
+@dataclass(frozen=True)
+class ReplayEvents(Input):
+    """The reply is the new deliveries."""
+
+    dag_id: str
+    events: list[Event]
 
 
 @dataclass(frozen=True)
@@ -139,6 +155,8 @@ class DropPending(Input):
     dag_id: str
     uri: str | None = None
     before: Instant | None = None
+    partition: str | None = None
+    event_ids: frozenset[int] | None = None
 
 
 @dataclass(frozen=True)
@@ -167,6 +185,7 @@ class OutletEvent:
     extra: dict[str, Json] = field(default_factory=dict)
     partition: str | None = None
     fingerprint: str | None = None
+    is_withheld: bool = False
 
 
 @dataclass(frozen=True)
@@ -268,6 +287,7 @@ class FileVersion:
     changed_at: Instant  # the last change to the file or its marker
     early_marker: str | None = None  # the marker's stamp, unless it came after the file's last write
     outdates_marker: bool = False  # a marker from the same tick of the clock is early, but not outdated
+    partition: str | None = None
 
 
 @dataclass(frozen=True)
@@ -307,6 +327,25 @@ class RetryDue(Input):
     run: int
     task_id: str
     map_index: int
+
+
+@dataclass(frozen=True)
+class LanesDue(Input):
+    dag_id: str
+
+
+@dataclass(frozen=True)
+class FreshnessDue(Input):
+    uri: str
+
+
+@dataclass(frozen=True)
+class DeadlineDue(Input):
+    """As in the record Deadline."""
+
+    dag_id: str
+    run_id: str
+    part: str
 
 
 @dataclass(frozen=True)

@@ -12,8 +12,11 @@ from evflow.core import (
     bus,
     callbacks,
     dags,
+    deadlines,
+    deliveries,
     edits,
     files,
+    freshness,
     inputs,
     limits,
     other_dags,
@@ -47,7 +50,12 @@ _HANDLERS: dict[type[inputs.Input], Callable[[State, Any], Any]] = {
     inputs.MarkRun: edits.mark_run,
     inputs.SetNote: edits.set_note,
     inputs.DeleteRun: edits.delete_run,
-    inputs.DropPending: bus.drop_pending,
+    inputs.PostEvents: bus.post_events,
+    inputs.ReplayEvents: deliveries.replay,
+    inputs.DropPending: deliveries.drop_pending,
+    inputs.LanesDue: deliveries.lanes_due,
+    inputs.FreshnessDue: freshness.freshness_due,
+    inputs.DeadlineDue: deadlines.deadline_due,
     inputs.PutResource: resources.put_resource,
     inputs.DeleteResource: resources.delete_resource,
     inputs.CallbackEnded: callbacks.callback_ended,
@@ -79,7 +87,7 @@ class Core:
     def handle(self, input: inputs.Input, now: Instant, facts: Facts | None = None) -> Step:
         """Raises `NeedFacts` or a `Refusal` having changed nothing. After any other error the core must be rebuilt."""
         state = self.state
-        state.now, state.facts, state.step = now, facts or {}, Step()
+        state.now, state.facts, state.step = now, dict(facts or {}), Step()
         state.step.reply = _HANDLERS[type(input)](state, input)
         _settle(state)
         attempts.launch_ready(state)
@@ -106,6 +114,7 @@ def _settle(state: State) -> None:
             running_before = len(dag.running)
             runs.start_queued(state, dag)
             runs.start_from_deliveries(state, dag)
+            state.dags_to_review.pop(dag_id, None)  # what it has just done to its own lanes is no news
             ticks.set_timer(state, dag)
             if len(dag.running) > running_before:
                 has_started_runs.add(dag_id)

@@ -34,6 +34,9 @@ class Dag:
     files_since: Instant | None = None  # when it first subscribed to any files
     kept_until: Instant | None = None  # set while no file defines it, yet it still collects events
     failures_in_a_row: int = 0
+    # For On(at=): when a tick last let a run through, and the last delivery that was pending then.
+    let_through_at: Instant | None = None
+    let_through: int = 0
 
 
 @dataclass
@@ -52,6 +55,9 @@ class Dataset:
     created_at: Instant
     updated_at: Instant
     aliases: list[str] = field(default_factory=list)  # those that tasks have published it under
+    expect_every: Duration | None = None
+    fresh_at: Instant | None = None  # kept only while it is expected
+    is_late: bool = False
 
 
 @dataclass
@@ -70,6 +76,8 @@ class Event:
     source_task_id: str | None = None
     source_map_index: int = NOT_MAPPED
     source_file: str | None = None  # as in SeenFile.path
+    client: str | None = None  # who posted it
+    depth: int = 0  # the producing run's
 
 
 @dataclass
@@ -85,6 +93,8 @@ class Delivery:
     id: int
     event_id: int
     dag_id: str
+    received_at: Instant
+    is_replay: bool = False
     state: DeliveryState = DeliveryState.PENDING
     reason: str | None = None  # a pending delivery's reason changes, so it is worked out when asked for
     run_id: str | None = None
@@ -110,6 +120,28 @@ class Run:
     started_at: Instant | None = None
     ended_at: Instant | None = None
     triggers_consumers: bool = True
+    depth: int = 0  # how many runs in a row, this one included, were each started by events from the one before
+
+
+@dataclass
+class RunChange:
+    """A run has come into a state. With the events, these are the stream that other systems follow."""
+
+    id: int
+    dag_id: str
+    run_id: str
+    state: RunState
+    timestamp: Instant
+    after_event: int  # the id of the latest event by then
+
+
+@dataclass
+class Deadline:
+    dag_id: str
+    run_id: str  # empty while there is no run yet
+    part: str  # then the lane's key; otherwise a task's id, or empty for the whole run
+    at: Instant
+    is_missed: bool = False
 
 
 @dataclass
@@ -227,6 +259,7 @@ class Launch:
     resumption: Resumption | None = None
     sensing_since: Instant | None = None
     clears: int = 0
+    alert: dict[str, Json] | None = None  # what it is about, for a callback that follows no end
 
 
 @dataclass
@@ -279,6 +312,8 @@ Record = (
     | IdempotencyKey
     | Delivery
     | Run
+    | RunChange
+    | Deadline
     | RunEvent
     | TaskInstance
     | Attempt
@@ -317,5 +352,6 @@ class Snapshot:
     events: list[Event] = field(default_factory=list)  # those of the deliveries and the runs
     attempts: list[Attempt] = field(default_factory=list)  # not ended
     callbacks: list[Callback] = field(default_factory=list)
+    deadlines: list[Deadline] = field(default_factory=list)
     pools: list[Pool] = field(default_factory=list)
     last_ids: dict[type[Record], int] = field(default_factory=dict)

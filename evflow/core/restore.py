@@ -2,7 +2,20 @@
 
 from collections import Counter
 
-from evflow.core import attempts, bus, callbacks, deferrals, files, instances, removal, runs, subscriptions, ticks
+from evflow.core import (
+    attempts,
+    callbacks,
+    deadlines,
+    deferrals,
+    deliveries,
+    files,
+    freshness,
+    instances,
+    removal,
+    runs,
+    subscriptions,
+    ticks,
+)
 from evflow.core.effects import Kill, SetTimer
 from evflow.core.history import RunContents
 from evflow.core.inputs import AttemptEnded, CallbackEnded, CoreRebuilt, DeadlinePassed, ServerStarted, StopServer
@@ -28,10 +41,12 @@ def restore(snapshot: Snapshot, options: Options, now: Instant) -> State:
     state.pools = {pool.key: pool for pool in snapshot.pools}
     events = {event.id: event for event in snapshot.events}
     for delivery in snapshot.deliveries:
-        bus.hold(state, state.dags[delivery.dag_id], delivery, events[delivery.event_id])
+        deliveries.hold(state, state.dags[delivery.dag_id], delivery, events[delivery.event_id])
     _restore_runs(state, snapshot, events)
     for callback in snapshot.callbacks:
         callbacks.add(state, callback)
+    # Last, since lanes that are being filled look as if their deadlines had changed.
+    state.deadlines = {deadlines.timer_of(deadline): deadline for deadline in snapshot.deadlines}
     return state
 
 
@@ -80,6 +95,11 @@ def _resume(state: State) -> None:
     removal.postpone_all(state)
     for uri, feed in feeds.items():
         files.watch(state, state.datasets[uri], feed)
+    for dataset in state.datasets.values():
+        if dataset.record.expect_every:
+            freshness.set_timer(state, dataset)
+    for deadline in state.deadlines.values():
+        deadlines.set_timer(state, deadline)
     for run in state.runs.values():
         if run.record.state is RunState.RUNNING:
             runs.judge_all(state, run)

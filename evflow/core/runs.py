@@ -2,14 +2,16 @@
 
 from bisect import insort
 from collections.abc import Sequence
+from itertools import islice
 from typing import Any
 
-from evflow.core import bus, callbacks, deferrals, holds, instances, tasks
+from evflow.core import callbacks, deadlines, deferrals, deliveries, holds, instances, rules, tasks
 from evflow.core.effects import Notice, SetTimer
 from evflow.core.history import RunContents, RunWithDate, RunWithId
 from evflow.core.inputs import BackfillRun, ReviewDue, RunDeadlinePassed, TriggerRun
 from evflow.core.instants import Instant, Interval, iso
-from evflow.core.records import NOT_MAPPED, Event, Run, RunEvent, TaskInstance
+from evflow.core.lanes import Lane, newest
+from evflow.core.records import NOT_MAPPED, Event, Run, RunChange, RunEvent, TaskInstance
 from evflow.core.refusals import Conflict, Invalid
 from evflow.core.specs import TaskSpec
 from evflow.core.state import LiveDag, LiveRun, State
@@ -33,6 +35,8 @@ def trigger_run(state: State, request: TriggerRun, cause: str = "a request") -> 
 
     interval = request.interval or (dag.timetable.manual_interval(date) if dag.timetable else Interval(date, date))
     run = create(state, dag, RunType.MANUAL, date, interval, cause, run_id=run_id, conf=request.conf, note=request.note)
+    deadlines.begin_run(state, dag, run.record, max(state.now, date))
+    note_state(state, run.record)
     state.review(dag)
     return run.record
 
@@ -43,7 +47,9 @@ def backfill_run(state: State, request: BackfillRun) -> Run:
         return existing
     options: dict[str, Any] = {"conf": request.conf, "triggers_consumers": request.triggers_consumers}
     state.review(dag)
-    return create(state, dag, RunType.BACKFILL, interval.start, interval, "a backfill", **options).record
+    run = create(state, dag, RunType.BACKFILL, interval.start, interval, "a backfill", **options)
+    note_state(state, run.record)
+    return run.record
 
 
 def start_queued(state: State, dag: LiveDag) -> None:
@@ -57,18 +63,39 @@ def start_queued(state: State, dag: LiveDag) -> None:
 
 
 def start_from_deliveries(state: State, dag: LiveDag) -> None:
-    while dag.pending and dag.spec.subscription and not holds.delivery_hold(state, dag):
-        taken = bus.take_pending(dag, dag.spec.subscription.batch)
-        events = [pending.event for pending in taken]
-        spans = [event.interval or Interval(event.timestamp, event.timestamp) for event in events]
-        interval = Interval(min(span.start for span in spans), max(span.end for span in spans))
-        run = create(state, dag, RunType.DATASET, _free_date(state, dag), interval, _cause(events), events=events)
-        for delivery, event, _ in taken:
-            delivery.state, delivery.run_id = DeliveryState.CONSUMED, run.record.run_id
-            delivery.reason = "it started a run"
-            state.save(delivery)
-            state.save(RunEvent(run.record.id, event.id))
-        start(state, run)
+    deliveries.expire(state, dag)
+    while (lane := deliveries.first_in_line(dag)) and not holds.lane_hold(state, dag, lane):
+        _start_from_lane(state, dag, lane)
+    deliveries.set_timer(state, dag)
+
+
+def _start_from_lane(state: State, dag: LiveDag, lane: Lane) -> None:
+    subscription = dag.spec.subscription
+    assert subscription
+    taken = list(islice(lane.pending.values(), subscription.batch))
+    fresh, events = [pending.event for pending in taken], deliveries.events_for_run(state, dag, lane, taken)
+    spans = [event.interval or Interval(event.timestamp, event.timestamp) for event in events]
+    run = create(
+        state,
+        dag,
+        RunType.DATASET,
+        _free_date(state, dag),
+        Interval(min(span.start for span in spans), max(span.end for span in spans)),
+        ("a replay of " if all(pending.delivery.is_replay for pending in taken) else "") + _cause(fresh),
+        events=events,
+        # Of a larger batch it would be chance whether all have one key.
+        partition=lane.key or (fresh[0].partition if subscription.batch == 1 else None),
+        depth=1 + min(0 if pending.delivery.is_replay else pending.event.depth for pending in taken),
+    )
+    deadlines.begin_run(state, dag, run.record, rules.met_at(subscription, lane) or state.now, lane.key)
+    if dag.windows and not lane.key and not rules.is_left_over(dag, lane):
+        dag.record.let_through_at, dag.record.let_through = state.now, newest(lane.pending).delivery.id
+    for pending in taken:
+        pending.delivery.run_id = run.record.run_id
+    deliveries.settle(state, dag, taken, DeliveryState.CONSUMED, "it started a run")
+    for event in events:
+        state.save(RunEvent(run.record.id, event.id))
+    start(state, run)
 
 
 def _cause(events: list[Event]) -> str:
@@ -150,6 +177,7 @@ def load(state: State, contents: RunContents) -> LiveRun:
         insort(dag.queued, run, key=lambda each: each.record.logical_date)
     else:
         dag.running[record.id] = run
+    _count_key(state, run, 1)
     return run
 
 
@@ -157,14 +185,31 @@ def unload(state: State, run: LiveRun) -> None:
     del state.runs[run.record.id]
     if not run.dag.running.pop(run.record.id, None):
         run.dag.queued.remove(run)
+    _count_key(state, run, -1)
     if run.record.ended_at is not None and run.dag.spec.run_timeout is not None:
         state.emit(SetTimer(RunDeadlinePassed(run.record.id), None))
+
+
+def _count_key(state: State, run: LiveRun, change: int) -> None:
+    """A key has one run at a time."""
+    dag, key = run.dag, run.record.partition
+    if key is not None:
+        dag.busy_keys[key] += change
+        if not dag.busy_keys[key]:
+            del dag.busy_keys[key]
+        if lane := dag.lanes.get(key):
+            deliveries.line_up(state, dag, lane)
+
+
+def note_state(state: State, run: Run) -> None:
+    state.save(RunChange(state.next_id(RunChange), run.dag_id, run.run_id, run.state, state.now, state.last_ids[Event]))
 
 
 def start(state: State, run: LiveRun) -> None:
     record = run.record
     record.state, record.started_at, record.updated_at = RunState.RUNNING, state.now, state.now
     state.save(record)
+    note_state(state, record)
     run.dag.queued.remove(run)
     run.dag.running[record.id] = run
     judge_all(state, run)
@@ -215,6 +260,9 @@ def _is_last(run: LiveRun, spec: TaskSpec) -> bool:
 def record_end(state: State, run: Run, to: RunState, reason: str | None = None) -> None:
     run.state, run.reason, run.ended_at, run.updated_at = to, reason, state.now, state.now
     state.save(run)
+    note_state(state, run)
+    if to is RunState.SUCCESS:
+        deadlines.run_succeeded(state, run)
     state.emit(Notice(f"{run.dag_id} {run.run_id}: {to}", is_warning=to is RunState.FAILED))
     dag = state.dags[run.dag_id]
     if most := dag.spec.max_failures_in_a_row:

@@ -15,6 +15,8 @@ Length = Any
 
 DEFAULT_POOL = "default_pool"
 ALIAS_PREFIX = "alias://"  # an alias is subscribed to like a dataset, under this scheme
+PATTERN_PREFIX = "pattern:"  # and so is a glob of URIs
+FILES_PREFIX = "files://"
 
 
 @dataclass(frozen=True)
@@ -76,6 +78,7 @@ class FileFeed:
     settle: Duration
     marker: str | None
     existing: bool
+    partition: str | None = None  # a regular expression for the key in a file's name
 
 
 @dataclass(frozen=True)
@@ -83,10 +86,16 @@ class DatasetSpec:
     uri: str
     extra: dict[str, Json] = field(default_factory=dict)
     files: FileFeed | None = None
+    expect_every: Duration | None = None
+    callbacks: list[str] = field(default_factory=list)  # "on_late" and "on_recover"
+
+    @property
+    def options(self) -> dict[str, Json]:
+        return {name: value for name in ("extra", "expect_every", "callbacks") if (value := getattr(self, name))}
 
     def conflicts_with(self, other: "DatasetSpec") -> bool:
-        """A declaration without options agrees with any other."""
-        return bool(self.extra and other.extra and self.extra != other.extra)
+        """An option that one of them leaves out agrees with any value."""
+        return any(other.options.get(name, value) != value for name, value in self.options.items())
 
 
 @dataclass(frozen=True)
@@ -95,11 +104,20 @@ class Subscription:
 
     condition: Condition
     batch: int | None = None
+    debounce: Duration | None = None
+    max_wait: Duration | None = None
+    by_partition: bool = False
+    expire: Duration | None = None
+    where: dict[str, list[Json]] = field(default_factory=dict)  # the values allowed, by key of an event's extra
+    at: str | None = None  # cron
+    while_paused: Literal["hold", "latest", "drop"] = "hold"
 
 
 @dataclass(frozen=True)
 class TimetableSpec:
-    kind: Literal["cron", "delta", "once", "continuous", "events", "custom"]  # a worker evaluates a custom one
+    kind: Literal[
+        "cron", "delta", "once", "continuous", "events", "windows", "custom"
+    ]  # a worker evaluates a custom one
     cron: str = ""
     delta: Duration = 0
     months: int = 0  # added to `delta`
@@ -132,6 +150,8 @@ class DagSpec:
     is_airflow: bool = False  # written with Airflow's imports, and so paused at first
     run_timeout: Duration | None = None
     max_failures_in_a_row: int = 0
+    deadline: Duration | None = None
+    slas: dict[str, Duration] = field(default_factory=dict)  # by task id
     callbacks: list[str] = field(default_factory=list)
     params: dict[str, Json] = field(default_factory=dict)  # by name: "schema", "description" and any "value"
     task_dates: dict[str, list[Instant | None]] = field(default_factory=dict)  # start and end, if not the DAG's

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict, deque
+from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 from evflow.core.effects import Effect
 from evflow.core.history import Facts, NeedFacts, Question
+from evflow.core.inputs import DeadlineDue
 from evflow.core.instants import Instant, Interval
+from evflow.core.lanes import Lane, Place, Queue
 from evflow.core.ready_queue import ReadyQueue
 from evflow.core.records import (
     Attempt,
@@ -17,8 +19,8 @@ from evflow.core.records import (
     Change,
     Dag,
     Dataset,
+    Deadline,
     Definition,
-    Delivery,
     Event,
     ImportFailure,
     Pool,
@@ -27,7 +29,7 @@ from evflow.core.records import (
     TaskInstance,
 )
 from evflow.core.refusals import UnknownDag
-from evflow.core.specs import ALIAS_PREFIX, DagSpec, Graph, TaskSpec
+from evflow.core.specs import ALIAS_PREFIX, PATTERN_PREFIX, DagSpec, Graph, TaskSpec
 from evflow.core.states import TaskState
 from evflow.core.timetable import Timetable, TimetableFactory
 from evflow.core.wait_specs import Resumption
@@ -43,12 +45,6 @@ class Options:
     is_serving: bool = True  # False for a command that works on a home by itself
 
 
-class Pending(NamedTuple):
-    delivery: Delivery
-    event: Event
-    inputs: list[str]  # which of the DAG's it counts for: its dataset, aliases of that, or both
-
-
 @dataclass(eq=False)
 class LiveDag:
     record: Dag
@@ -59,8 +55,12 @@ class LiveDag:
     loaded: bool = False  # whether this server has seen its file define it
     queued: list[LiveRun] = field(default_factory=list)  # by logical date
     running: dict[int, LiveRun] = field(default_factory=dict)
-    pending: deque[Pending] = field(default_factory=deque)  # in sequence
-    pending_by_uri: Counter[str] = field(default_factory=Counter)  # no zero counts
+    pending: Queue = field(default_factory=OrderedDict)
+    lanes: dict[str, Lane] = field(default_factory=dict)  # the same, by key
+    line: list[Place] = field(default_factory=list)  # a heap of the lanes whose condition is met
+    unread: dict[str, Lane] = field(default_factory=dict)  # the lanes whose past has not been read yet
+    busy_keys: Counter[str] = field(default_factory=Counter)  # those of its unfinished runs
+    windows: Timetable | None = None  # for On(at=)
     awaiting_past: defaultdict[int, set[int]] = field(default_factory=lambda: defaultdict(set))  # by the run before
 
     @property
@@ -81,11 +81,19 @@ class LiveDataset:
     record: Dataset
     mentioned_by: dict[str, LiveDag] = field(default_factory=dict)
     consumers: dict[str, LiveDag] = field(default_factory=dict)
+    patterns: list[str] = field(default_factory=list)  # those in use that match it
+    fingerprints: dict[str | None, str | None] = field(default_factory=dict)  # of its latest few partitions
+
+    @property
+    def names(self) -> list[str]:
+        """All under which a DAG can subscribe to it."""
+        return [self.record.uri, *self.record.aliases, *self.patterns]
 
     @property
     def is_known(self) -> bool:
         """Whether users can see it and post to it."""
-        return bool(self.mentioned_by or self.record.aliases) and not self.record.uri.startswith(ALIAS_PREFIX)
+        is_wanted = bool(self.mentioned_by or self.record.aliases or self.patterns)
+        return is_wanted and not self.record.uri.startswith((ALIAS_PREFIX, PATTERN_PREFIX))
 
 
 @dataclass(eq=False)
@@ -155,6 +163,8 @@ class State:
     options: Options
     dags: dict[str, LiveDag] = field(default_factory=dict)
     datasets: dict[str, LiveDataset] = field(default_factory=dict)
+    patterns: set[str] = field(default_factory=set)  # those that a DAG subscribes to
+    deadlines: dict[DeadlineDue, Deadline] = field(default_factory=dict)
     import_failures: dict[str, ImportFailure] = field(default_factory=dict)
     runs: dict[int, LiveRun] = field(default_factory=dict)
     attempts: dict[int, LiveAttempt] = field(default_factory=dict)

@@ -93,6 +93,7 @@ class DeliveryState(StrEnum):
     PENDING = "pending"
     CONSUMED = "consumed"
     FILTERED = "filtered"
+    EXPIRED = "expired"
     DROPPED = "dropped"
 
 

@@ -1,8 +1,11 @@
 """Keeping the datasets' lists of consumers, and the file watches, in step with a DAG's spec."""
 
-from evflow.core import bus, files
+from dataclasses import replace
+
+from evflow.core import bus, deliveries, files, freshness, loops
 from evflow.core.conditions import uris_in
-from evflow.core.specs import DagSpec
+from evflow.core.effects import Notice
+from evflow.core.specs import PATTERN_PREFIX, DagSpec, TimetableSpec
 from evflow.core.state import LiveDag, State
 
 
@@ -11,6 +14,11 @@ def link_datasets(state: State, dag: LiveDag) -> None:
         state.datasets[uri].mentioned_by[dag.dag_id] = dag
     for uri in _inputs_of(dag.spec):
         state.datasets[uri].consumers[dag.dag_id] = dag
+    _update_patterns(state, dag.spec)
+    at = dag.spec.subscription and dag.spec.subscription.at
+    dag.windows = (
+        state.options.timetable_for(replace(dag.spec, timetable=TimetableSpec("windows", at)), 0) if at else None
+    )
 
 
 def resubscribe(state: State, dag: LiveDag, before: DagSpec | None, after: DagSpec | None) -> None:
@@ -19,14 +27,38 @@ def resubscribe(state: State, dag: LiveDag, before: DagSpec | None, after: DagSp
         state.datasets[uri].consumers.pop(dag.dag_id, None)
     if after:
         link_datasets(state, dag)
+        _report_loop(state, after)
+    _update_patterns(state, before)
+    for uri in {uri for spec in (before, after) if spec for uri in spec.datasets}:
+        freshness.adopt(state, state.datasets[uri])
+    if _rules_of(before) != _rules_of(after):
+        reason = "the DAG no longer subscribes to this dataset" if after else "the DAG was removed"
+        deliveries.sort_anew(state, dag, reason)
     if set(_inputs_of(before)) == set(_inputs_of(after)):
         return
-    bus.drop_unwanted(state, dag, "the DAG no longer subscribes to this dataset" if after else "the DAG was removed")
     for uri, feed in (files.feeds_of(before) | files.feeds_of(after)).items():
         if dag.record.files_since is None:
             dag.record.files_since = state.now
             state.save(dag.record)
         files.watch(state, state.datasets[uri], feed)
+
+
+def _rules_of(spec: DagSpec | None) -> object:
+    return spec and (spec.subscription, spec.timezone, spec.deadline)
+
+
+def _update_patterns(state: State, spec: DagSpec | None) -> None:
+    for name in _inputs_of(spec):
+        if name.startswith(PATTERN_PREFIX):
+            bus.update_pattern(state, name)
+
+
+def _report_loop(state: State, spec: DagSpec) -> None:
+    def consumers_of(uri: str) -> list[DagSpec]:
+        return [dag.spec for dag in bus.consumers_of(state, state.datasets[uri])]
+
+    if spec.subscription and (loop := loops.loop_through(spec, consumers_of)):
+        state.emit(Notice(loop, is_warning=True))
 
 
 def _inputs_of(spec: DagSpec | None) -> list[str]:

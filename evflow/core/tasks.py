@@ -93,32 +93,36 @@ def retry_due(state: State, due: RetryDue) -> None:
 
 
 def succeed(state: State, task: LiveTask, report: AttemptEnded) -> None:
+    key = task.run.record.partition
     for uri in task.spec.outlets:
         if not uri.startswith(ALIAS_PREFIX):
-            _publish(state, task, state.datasets[uri], report.outlets.get(uri) or OutletEvent())
+            _publish(state, task, state.datasets[uri], report.outlets.get(uri) or OutletEvent(partition=key))
     for event in report.alias_events:
         dataset = bus.declare(state, DatasetSpec(event.uri))
         if new := [alias for alias in event.aliases if alias in state.datasets and alias not in dataset.record.aliases]:
             dataset.record.aliases += new
             state.save(dataset.record)
-        _publish(state, task, dataset, OutletEvent(event.extra))
+        _publish(state, task, dataset, OutletEvent(event.extra, key))
     task.record.length, task.record.skips = report.length, report.skips
     instances.finish(state, task, TaskState.SUCCESS)
 
 
 def _publish(state: State, task: LiveTask, dataset: LiveDataset, outlet: OutletEvent) -> None:
     run = task.run.record
-    event = bus.add_event(
+    if outlet.is_withheld:
+        return
+    bus.publish(
         state,
         dataset,
         EventSource.TASK,
-        **vars(outlet),
+        filtered_because=None if run.triggers_consumers else "it comes from a backfill that triggers no consumers",
+        extra=outlet.extra,
+        partition=outlet.partition,
+        fingerprint=outlet.fingerprint,
+        depth=run.depth,
         interval=run.interval,
         source_dag_id=run.dag_id,
         source_run_id=run.run_id,
         source_task_id=task.record.task_id,
         source_map_index=task.record.map_index,
     )
-    withheld = None if run.triggers_consumers else "it comes from a backfill that triggers no consumers"
-    for consumer in bus.consumers_of(state, dataset):
-        bus.deliver(state, event, consumer, filtered_because=withheld)

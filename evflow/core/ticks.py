@@ -1,6 +1,6 @@
 """Time schedules. Only the next tick is ever worked out, so a long catch-up is produced one run at a time."""
 
-from evflow.core import holds, runs
+from evflow.core import deadlines, holds, runs
 from evflow.core.effects import FindTick, Notice, SetTimer
 from evflow.core.history import RunWithDate
 from evflow.core.inputs import TickDue, TickFound
@@ -69,6 +69,8 @@ def _tick(state: State, dag: LiveDag, interval: Interval) -> None:
     if twin := state.recall(RunWithDate(dag.dag_id, interval.start)):
         state.emit(Notice(f"{dag.dag_id}: the run {twin.run_id} stands for {cause}"))
     else:
-        runs.start(state, runs.create(state, dag, RunType.SCHEDULED, interval.start, interval, cause))
+        run = runs.create(state, dag, RunType.SCHEDULED, interval.start, interval, cause)
+        deadlines.begin_run(state, dag, run.record, dag.next_due)
+        runs.start(state, run)
     dag.record.last_interval = interval
     state.save(dag.record)

@@ -79,5 +79,11 @@ def period(what: str, value: object) -> timedelta:
     return timedelta(seconds=seconds)
 
 
+def positive_period(what: str, value: object) -> timedelta:
+    if not (read := period(what, value)):
+        raise DagError(f"{what} must be longer than zero.")
+    return read
+
+
 def duration(what: str, value: object) -> Duration:
     return to_duration(period(what, value))

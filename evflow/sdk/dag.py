@@ -30,7 +30,6 @@ if TYPE_CHECKING:
     from evflow.sdk.operator import BaseOperator, Callbacks
 
 _WITHOUT_EFFECT = {
-    "sla_miss_callback": "use dagrun_timeout with on_failure_callback",
     "access_control": "a token gives access to every DAG",
     "fail_stop": "the other tasks of a run go on when one fails",
     "fail_fast": "the other tasks of a run go on when one fails",
@@ -66,6 +65,9 @@ class DAG:
         params: Mapping[str, Any] | None = None,
         on_success_callback: Callbacks = None,
         on_failure_callback: Callbacks = None,
+        deadline: timedelta | float | None = None,
+        on_deadline_miss: Callbacks = None,
+        sla_miss_callback: Callable[..., Any] | None = None,
         template_searchpath: str | os.PathLike[str] | Iterable[str] | None = None,
         template_undefined: type[jinja2.Undefined] = jinja2.StrictUndefined,
         user_defined_macros: Mapping[str, Any] | None = None,
@@ -110,6 +112,8 @@ class DAG:
         self.dagrun_timeout: Any = dagrun_timeout
         self.is_paused_upon_creation = is_paused_upon_creation
         self.on_success_callback, self.on_failure_callback = on_success_callback, on_failure_callback
+        self.deadline: Any = deadline
+        self.on_deadline_miss, self.sla_miss_callback = on_deadline_miss, sla_miss_callback
 
         self.template_searchpath = [os.fspath(folder) for folder in arguments.as_list(template_searchpath)]
         self.template_undefined = template_undefined
@@ -266,6 +270,8 @@ class DAG:
             setattr(self, name, dialect.whole_number(name, getattr(self, name), least))
         if isinstance(self.timetable, ContinuousTimetable) and self.max_active_runs > 1:
             raise DagError('The schedule "@continuous" needs max_active_runs=1.')
+        if self.on_deadline_miss and self.deadline is None:
+            raise DagError("on_deadline_miss needs deadline, which says how long a run may take from its trigger.")
         optional: dict[str, Callable[[str, Any], Any]] = {
             "is_paused_upon_creation": dialect.flag,
             "dagrun_timeout": arguments.period,
@@ -273,6 +279,9 @@ class DAG:
             "doc_md": arguments.text,
             "on_success_callback": arguments.callbacks,
             "on_failure_callback": arguments.callbacks,
+            "deadline": arguments.positive_period,
+            "on_deadline_miss": arguments.callbacks,
+            "sla_miss_callback": arguments.callbacks,
         }
         for name, read in optional.items():
             if (value := getattr(self, name)) is not None:

@@ -1,19 +1,19 @@
-"""Datasets, the conditions made from them, and how their events become runs."""
+"""Datasets, and the conditions made from them."""
 
 from __future__ import annotations
 
-import os
-import posixpath
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from datetime import timedelta
 from typing import Any
 
-from evflow.core import globs, specs
-from evflow.core.instants import SECOND
+from evflow.core import specs
+from evflow.core.instants import to_duration
 from evflow.core.names import normalise_uri
 from evflow.exceptions import DagError
 from evflow.protocol.documents import check_document
-from evflow.sdk import arguments, dialects
+from evflow.sdk import arguments, dialects, registry
+
+Alerts = Callable[[Any], Any] | Sequence[Callable[[Any], Any]] | None
 
 
 class Condition:
@@ -63,16 +63,35 @@ class Combination(Condition):
 
 
 class Dataset(Condition):
-    """Data that tasks update and DAGs wait for. It is its URI; evflow never opens what that names."""
+    """Data that tasks update and DAGs wait for. It is its URI; evflow never opens what that names.
 
-    def __init__(self, uri: str, extra: dict[str, Any] | None = None, **unknown: Any) -> None:
-        arguments.refuse_unknown("Dataset", unknown, ["uri", "extra"])
+    If it gets no event for `expect_every`, it is late: `on_late` is called once, and `on_recover` at the next event.
+    """
+
+    def __init__(
+        self,
+        uri: str,
+        extra: dict[str, Any] | None = None,
+        *,
+        expect_every: timedelta | float | None = None,
+        on_late: Alerts = None,
+        on_recover: Alerts = None,
+        **unknown: Any,
+    ) -> None:
+        arguments.refuse_unknown("Dataset", unknown, arguments.parameter_names(Dataset.__init__) if unknown else ())
+        self.expect_every = None if expect_every is None else arguments.positive_period("expect_every", expect_every)
+        self.on_late = arguments.callbacks("on_late", on_late)
+        self.on_recover = arguments.callbacks("on_recover", on_recover)
+        if expect_every is None and (self.on_late or self.on_recover):
+            raise DagError("on_late and on_recover need expect_every, which says when the dataset is late.")
         self.extra = {} if extra is None else extra
         try:
             self.uri = self.name = normalise_uri(uri)
             check_document("a dataset's extra", self.extra)
         except ValueError as error:
             raise DagError(f"Bad dataset: {error}.") from None
+        if self.expect_every:
+            registry.note_expected(self.uri)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Dataset) and self.uri == other.uri
@@ -93,7 +112,9 @@ class Dataset(Condition):
         return self.uri
 
     def _spec(self) -> specs.DatasetSpec:
-        return specs.DatasetSpec(self.uri, self.extra)
+        callbacks = [name for name in ("on_late", "on_recover") if getattr(self, name)]
+        period = to_duration(self.expect_every) if self.expect_every else None
+        return specs.DatasetSpec(self.uri, self.extra, expect_every=period, callbacks=callbacks)
 
 
 class DatasetAlias(Dataset):
@@ -107,83 +128,16 @@ class DatasetAlias(Dataset):
         return f"DatasetAlias({self.name!r})"
 
 
-class Files(Dataset):
-    """A dataset that gets an event for each finished version of a file that matches the glob.
+class DatasetPattern(Dataset):
+    """Every dataset whose URI matches a glob, in which `*` also matches slashes. Those need no other mention."""
 
-    A file is finished once it has not changed for `settle`, and its `marker`, if one is named, exists beside it.
-    With `existing=False`, a DAG is not handed the files that were there before it subscribed.
-    """
-
-    def __init__(
-        self,
-        glob: str | os.PathLike[str],
-        settle: float | timedelta = 1.0,
-        marker: str | None = None,
-        existing: bool = True,
-        **unknown: Any,
-    ) -> None:
-        arguments.refuse_unknown("Files", unknown, ["glob", "settle", "marker", "existing"])
-        self._feed = feed = specs.FileFeed(
-            _clean_glob(glob),
-            arguments.duration("settle", settle),
-            _marker(marker),
-            arguments.flag("existing", existing),
-        )
-        # The options are part of the URI, so that two DAGs can watch the same files in different ways.
-        options = [
-            *([f"settle={feed.settle / SECOND}"] if feed.settle != SECOND else []),
-            *([f"marker={marker}"] if marker else []),
-            *([] if existing else ["existing=false"]),
-        ]
-        super().__init__(f"files://{feed.glob}{'?' if options else ''}{'&'.join(options)}")
-
-    def _spec(self) -> specs.DatasetSpec:
-        return specs.DatasetSpec(self.uri, files=self._feed)
-
-
-def _clean_glob(glob: object) -> str:
-    if not isinstance(glob, str | os.PathLike) or not str(glob).strip():
-        raise DagError(f'Files needs a glob such as "inbox/*.csv", not {glob!r}.')
-    text = os.path.expanduser(glob)
-    if "://" in text:
-        raise DagError(f"Files watches local folders only, not {text!r}. Post an event to a Dataset instead.")
-    if text.endswith("/") or os.path.isdir(text):
-        raise DagError(f"{text!r} names a folder. For the files in it, write {posixpath.join(text, '*')!r}.")
-    if any("**" in part and part != "**" for part in text.split("/")):
-        raise DagError(f'In {text!r}, ** must stand alone between slashes, as in "inbox/**/*.csv".')
-    if globs.is_hidden_or_temporary(posixpath.basename(text)):
-        raise DagError(f"{text!r} would match nothing, as hidden and temporary names are ignored.")
-    return posixpath.normpath(text)
-
-
-def _marker(template: str | None) -> str | None:
-    if template is None:
-        return None
-    try:
-        if globs.marker_name(template, "a.csv") not in ("", "a.csv") and "/" not in template:
-            return template
-    except (AttributeError, LookupError, ValueError):
-        pass
-    raise DagError(
-        f'marker must name a file beside the data, such as "{{name}}.ok" or "{{stem}}.done", not {template!r}.'
-    )
-
-
-class On:
-    """How events become runs. With `batch`, a run takes at most that many, oldest first."""
-
-    def __init__(self, condition: Condition | list[Condition], *, batch: int | None = None, **unknown: Any) -> None:
-        arguments.refuse_unknown("On", unknown, ["condition", "batch"])
-        parts = list(condition) if isinstance(condition, list | tuple) else [condition]
-        if not parts:
-            raise DagError("On needs at least one dataset.")
-        combined = Combination("all", parts)
-        self._condition = parts[0] if len(parts) == 1 else combined
-        self._batch = None if batch is None else arguments.whole_number("batch", batch, 1)
-        if batch is not None and self._condition._needs_several():
+    def __init__(self, glob: str) -> None:
+        if not isinstance(glob, str) or not set(glob) & set("*?["):
             raise DagError(
-                "batch= cannot go with & or a list, as a batch might lack one of the inputs. Use | or leave batch out."
+                f'DatasetPattern needs a glob such as "s3://lake/raw/*", not {glob!r}. Use Dataset for one URI.'
             )
+        super().__init__(glob)
+        self.glob, self.uri = self.uri, f"{specs.PATTERN_PREFIX}{self.uri}"
 
-    def _subscription(self) -> specs.Subscription:
-        return specs.Subscription(self._condition._condition(), self._batch)
+    def __repr__(self) -> str:
+        return f"DatasetPattern({self.glob!r})"

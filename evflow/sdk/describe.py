@@ -1,6 +1,7 @@
 """A DAG as the plain spec that the server schedules by."""
 
 import hashlib
+from dataclasses import replace
 from datetime import timedelta
 from pathlib import Path
 
@@ -19,6 +20,7 @@ from evflow.sdk.operator import CALLBACK_NAMES, BaseOperator
 from evflow.sdk.priorities import priorities
 from evflow.sdk.templates import template_fields_of
 
+_DAG_CALLBACKS = ("on_success_callback", "on_failure_callback", "on_deadline_miss", "sla_miss_callback")
 # Keys of default_args that people mean, but which look nothing like the real one.
 _MEANT = {"max_retries": "retries", "retry": "retries", "retrys": "retries", "timeout": "execution_timeout"}
 
@@ -37,7 +39,7 @@ def describe(dag: DAG, file: str, line: int) -> DagSpec:
         line=line,
         graph=_graph(dag),
         datasets=_datasets(dag),
-        subscription=dag._on._subscription() if dag._on else None,
+        subscription=dag._on._subscription if dag._on else None,
         timetable=dag.timetable._describe(),
         timezone=zone_name(dag.timezone),
         start_date=instant_or_none(dag._first_date()),
@@ -52,7 +54,9 @@ def describe(dag: DAG, file: str, line: int) -> DagSpec:
         is_airflow=dag._dialect.is_airflow,
         run_timeout=_duration(dag.dagrun_timeout),
         max_failures_in_a_row=dag.max_consecutive_failed_dag_runs,
-        callbacks=[name for name in CALLBACK_NAMES if getattr(dag, name, None)],
+        callbacks=[name for name in _DAG_CALLBACKS if getattr(dag, name)],
+        deadline=_duration(dag.deadline),
+        slas={task.task_id: to_duration(task.sla) for task in dag.tasks if task.sla is not None},
         params={str(name): dag.params.get_param(name)._describe() for name in dag.params},
         task_dates={task.task_id: dates for task in dag.tasks if (dates := _own_dates(task))},
         display={
@@ -166,17 +170,19 @@ def _own_dates(task: BaseOperator) -> list[Instant | None] | None:
     return None if (start, end) == (first, last) else [instant_or_none(start), instant_or_none(end)]
 
 
+def datasets_of(dag: DAG) -> list[Dataset]:
+    of_tasks = [each for task in dag.tasks for each in (*task.outlets, *task.inlets) if isinstance(each, Dataset)]
+    return [*(dag._on._condition._datasets() if dag._on else ()), *of_tasks]
+
+
 def _datasets(dag: DAG) -> dict[str, DatasetSpec]:
-    mentioned = [*(dag._on._condition._datasets() if dag._on else ())]
-    mentioned += [each for task in dag.tasks for each in (*task.outlets, *task.inlets) if isinstance(each, Dataset)]
     specs: dict[str, DatasetSpec] = {}
-    for dataset in mentioned:
+    for dataset in datasets_of(dag):
         spec = dataset._spec()
         known = specs.setdefault(spec.uri, spec)
         if spec.conflicts_with(known) and not dag._dialect.is_airflow:
             raise DagError(f"The dataset {spec.uri!r} is declared twice with different options. Declare it once.")
-        if spec.extra or spec.files:
-            specs[spec.uri] = spec
+        specs[spec.uri] = replace(known, files=known.files or spec.files, **spec.options)
     return specs
 
 

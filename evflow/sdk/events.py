@@ -120,6 +120,11 @@ class OutletEvent:
     extra: dict[str, Any] = field(default_factory=dict)
     partition: str | None = None
     fingerprint: str | None = None
+    _is_withheld: bool = False
+
+    def withhold(self) -> None:
+        """Publish no event after all, though the task succeeds."""
+        self._is_withheld = True
 
     def _checked(self, uri: str) -> inputs.OutletEvent:
         labels = {"partition": self.partition, "fingerprint": self.fingerprint}
@@ -128,7 +133,7 @@ class OutletEvent:
             clean = {name: None if label is None else clean_label(name, label) for name, label in labels.items()}
         except ValueError as error:
             raise EvflowError(f"In outlet_events[{uri!r}], {error}.") from None
-        return inputs.OutletEvent(self.extra, **clean)
+        return inputs.OutletEvent(self.extra, is_withheld=self._is_withheld, **clean)
 
 
 class AliasOutlet:
@@ -144,10 +149,11 @@ class AliasOutlet:
 
 
 class OutletEvents(_ByDataset):
-    def __init__(self, outlets: Sequence[Dataset], *, is_strict: bool) -> None:
+    def __init__(self, outlets: Sequence[Dataset], partition: str | None, *, is_strict: bool) -> None:
         self._outlets, self._is_strict = outlets, is_strict
         self._events = {
-            each.uri: AliasOutlet() if isinstance(each, DatasetAlias) else OutletEvent() for each in outlets
+            each.uri: AliasOutlet() if isinstance(each, DatasetAlias) else OutletEvent(partition=partition)
+            for each in outlets
         }
 
     def __getitem__(self, key: Dataset | str) -> Any:

@@ -20,10 +20,11 @@ from evflow.exceptions import DagError, TaskDeferred
 from evflow.sdk import arguments, dialects, registry, scopes
 from evflow.sdk.calling import finish
 from evflow.sdk.context import Context
-from evflow.sdk.datasets import Dataset, Files
+from evflow.sdk.datasets import Dataset, DatasetPattern
 from evflow.sdk.dates import read_date
 from evflow.sdk.defaults import OperatorType, argument_names, defaults_for
 from evflow.sdk.expansions import Expansion
+from evflow.sdk.files import Files
 from evflow.sdk.member import Member
 from evflow.sdk.params import ParamsDict
 from evflow.sdk.references import TaskOutput, references_in
@@ -68,6 +69,7 @@ class BaseOperator(Member, metaclass=OperatorType):
     retry_exponential_backoff: bool
     max_retry_delay: timedelta | None
     execution_timeout: timedelta | None
+    sla: timedelta | None
     on_interrupt: Literal["rerun", "fail"]
     pool: str
     pool_slots: int
@@ -280,7 +282,7 @@ class BaseOperator(Member, metaclass=OperatorType):
         for name in ("depends_on_past", "wait_for_downstream", "retry_exponential_backoff", "do_xcom_push"):
             setattr(self, name, dialect.flag(name, getattr(self, name)))
         optional: dict[tuple[str, ...], Callable[[str, Any], Any]] = {
-            ("execution_timeout", "max_retry_delay"): arguments.period,
+            ("execution_timeout", "max_retry_delay", "sla"): arguments.period,
             ("start_date", "end_date"): lambda name, value: read_date(name, value, zone),
             ("max_active_tis_per_dag", "max_active_tis_per_dagrun"): partial(dialect.whole_number, least=1),
             CALLBACK_NAMES: arguments.callbacks,
@@ -301,7 +303,6 @@ _KEPT_AS_GIVEN = set(argument_names(BaseOperator)) - {"dag", "task_group", "para
 # The value that asks for nothing, and why any other does nothing.
 _WITHOUT_EFFECT: dict[str, tuple[object, str]] = {
     "email": (None, "no mail is sent"),
-    "sla": (None, "use execution_timeout or dagrun_timeout"),
     "queue": ("default", "every task runs on the server's machine"),
     "executor": (None, "every task runs on the server's machine"),
     "executor_config": (None, "every task runs on the server's machine"),
@@ -317,6 +318,8 @@ def _outlets(value: Any, dialect: dialects.Dialect) -> list[Dataset]:
     for outlet in (outlets := arguments.as_list(value)):
         if isinstance(outlet, Files):
             raise DagError("Files cannot be an outlet: the file that the task writes is the event.")
+        if isinstance(outlet, DatasetPattern):
+            raise DagError("A DatasetPattern cannot be an outlet. For datasets chosen as it runs, use a DatasetAlias.")
         if not isinstance(outlet, Dataset):
             hint = f" Write Dataset({outlet!r})." if isinstance(outlet, str) else ""
             if not dialect.is_airflow:

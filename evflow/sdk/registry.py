@@ -28,6 +28,7 @@ class Place:
 dags: dict[DAG, Place] = {}
 uncalled_factories: dict[Callable[..., Any], Place] = {}
 tasks_without_dag: dict[BaseOperator, Place] = {}
+expected_uris: dict[str, Place] = {}  # of the datasets with expect_every
 warnings: dict[str, Place] = {}  # each is given once, where it first applies
 
 
@@ -42,6 +43,10 @@ def note_factory(function: Callable[..., Any]) -> None:
 
 def note_called(function: Callable[..., Any]) -> None:
     uncalled_factories.pop(function, None)
+
+
+def note_expected(uri: str) -> None:
+    expected_uris[uri] = module_level_place()
 
 
 def warn(text: str, place: Place | None = None) -> None:

@@ -5,8 +5,10 @@ from typing import Any
 
 from evflow.exceptions import DagError
 from evflow.sdk import timetables
-from evflow.sdk.datasets import Condition, Files, On
+from evflow.sdk.datasets import Condition
 from evflow.sdk.dialects import Dialect
+from evflow.sdk.files import Files
+from evflow.sdk.on import On
 from evflow.sdk.timetables import DatasetOrTimeSchedule, NullTimetable, Timetable
 
 Schedule = str | timedelta | Timetable | Condition | list[Condition] | On | None

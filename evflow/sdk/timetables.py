@@ -15,8 +15,8 @@ from evflow.core.instants import SECOND, Interval
 from evflow.core.specs import DagSpec, Graph, TimetableSpec
 from evflow.exceptions import DagError
 from evflow.sdk import arguments, dialects, registry
-from evflow.sdk.datasets import On
 from evflow.sdk.dates import date_of, instant_of, instant_or_none, read_zone, zone_name
+from evflow.sdk.on import On
 from evflow.timetables.cron import check_cron, surprise_in
 from evflow.timetables.intervals import timetable_for
 

@@ -63,12 +63,18 @@ class Catalog:
         for spec in specs:
             for declared in _with_options([spec]):
                 uri = declared.uri
-                # The other files agree with each other, so one stands for all.
-                other_file, other = next(iter(self._declarations[uri].items()), (file, own.setdefault(uri, declared)))
-                if declared.conflicts_with(other):
-                    return f"{spec.place}: the dataset {uri!r} has other options in {other_file}. Make them the same."
+                for other_file, other in [*self._declarations[uri].items(), (file, own.setdefault(uri, declared))]:
+                    if declared.conflicts_with(other):
+                        return (
+                            f"{spec.place}: the dataset {uri!r} has other options in {other_file}. Make them the same."
+                        )
         return None
 
 
 def _with_options(specs: list[DagSpec]) -> list[DatasetSpec]:
-    return [declared for spec in specs for declared in spec.datasets.values() if declared.extra]
+    """Airflow lets a dataset's extras differ."""
+    return [each for spec in specs for each in spec.datasets.values() if each.options.keys() - _lenient(spec)]
+
+
+def _lenient(spec: DagSpec) -> set[str]:
+    return {"extra"} if spec.is_airflow else set()

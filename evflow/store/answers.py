@@ -6,7 +6,7 @@ from typing import Any
 
 from evflow.core import history
 from evflow.core.history import EarlierPost, Question, RunContents
-from evflow.core.records import IdempotencyKey, Run, SeenFile, Triggering
+from evflow.core.records import Event, IdempotencyKey, Run, SeenFile, Triggering
 from evflow.core.specs import Graph
 from evflow.store.lookups import instances, run_events
 from evflow.store.queries import Listing, find_resource, find_run, list_events, run_before
@@ -27,6 +27,13 @@ def answer(db: sqlite3.Connection, question: Question[Any]) -> Any:
             where = "WHERE run = ? AND task_id = ? AND map_index = ? AND call = ?"
             deed = select_one(db, Triggering, where, run_key, task_id, map_index, call)
             return deed and find_run(db, deed.target_dag_id, deed.target_run_id)
+        case history.LatestFingerprint(dataset_id, partition):
+            which = "partition IS ?" if partition is None else "partition = ?"  # only the second can use its index
+            latest = select_one(db, Event, f"WHERE dataset_id = ? AND {which} ORDER BY id DESC", dataset_id, partition)
+            return latest and latest.fingerprint
+        case history.PastOfKey(dag_id, key):
+            last = select_one(db, Run, "WHERE dag_id = ? AND partition = ? ORDER BY id DESC", dag_id, key)
+            return history.KeyPast(run_events(db, last.id), last.queued_at) if last else history.KeyPast([], None)
         case history.WholeRun(dag_id, run_id):
             return _contents(db, run) if (run := find_run(db, dag_id, run_id)) else None
         case history.ResourceWithKey(kind, key):

@@ -7,6 +7,7 @@ from evflow.core.records import (
     Callback,
     Dag,
     Dataset,
+    Deadline,
     Definition,
     Delivery,
     Event,
@@ -14,6 +15,7 @@ from evflow.core.records import (
     Pool,
     Record,
     Run,
+    RunChange,
     RunEvent,
     Snapshot,
     TaskInstance,
@@ -22,7 +24,7 @@ from evflow.core.specs import Graph
 from evflow.store.tables import TABLES, select
 
 _UNFINISHED = "SELECT id FROM runs WHERE ended_at IS NULL"
-_NUMBERED: list[type[Record]] = [ImportFailure, Dataset, Event, Delivery, Run, Attempt, Callback]
+_NUMBERED: list[type[Record]] = [ImportFailure, Dataset, Event, Delivery, Run, RunChange, Attempt, Callback]
 
 
 def read_snapshot(db: sqlite3.Connection) -> Snapshot:
@@ -46,6 +48,7 @@ def read_snapshot(db: sqlite3.Connection) -> Snapshot:
         ),
         attempts=select(db, Attempt, "WHERE ended_at IS NULL ORDER BY id"),
         callbacks=select(db, Callback),
+        deadlines=select(db, Deadline),
         pools=select(db, Pool),
         last_ids={
             kind: db.execute(f"SELECT max(id) FROM {TABLES[kind].name}").fetchone()[0] or 0 for kind in _NUMBERED

@@ -75,6 +75,8 @@ TABLES: dict[type, Table[Any]] = {
             Table(records.IdempotencyKey, "idempotency_keys", "key"),
             Table(records.Delivery, "deliveries", "id"),
             Table(records.Run, "runs", "id"),
+            Table(records.RunChange, "run_changes", "id"),
+            Table(records.Deadline, "deadlines", "dag_id, run_id, part"),
             Table(records.RunEvent, "run_events", "run, event_id"),
             Table(records.TaskInstance, "task_instances", "run, task_id, map_index"),
             Table(records.Attempt, "attempts", "id"),

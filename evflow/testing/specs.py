@@ -15,7 +15,8 @@ def on_request(spec: DagSpec) -> DagSpec:
         for task in spec.graph.tasks.values()
     ]
     spec = replace(spec, timetable=None, subscription=None, paused_upon_creation=False, max_failures_in_a_row=0)
-    return _with_tasks(spec, tasks)
+    datasets = {uri: replace(each, expect_every=None) for uri, each in spec.datasets.items()}
+    return _with_tasks(replace(spec, datasets=datasets, deadline=None, slas={}), tasks)
 
 
 def marking_success(spec: DagSpec, pattern: re.Pattern[str]) -> DagSpec:

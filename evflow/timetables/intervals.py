@@ -3,7 +3,7 @@
 import calendar
 from bisect import bisect_left, bisect_right
 from dataclasses import dataclass
-from datetime import datetime, tzinfo
+from datetime import datetime, time, timedelta, tzinfo
 from zoneinfo import ZoneInfo
 
 from evflow.core.instants import SECOND, Duration, Instant, Interval, to_datetime, to_instant
@@ -139,6 +139,27 @@ class Continuous:
         return Interval(logical_date, logical_date)
 
 
+@dataclass(frozen=True)
+class Windows:
+    """For On(at=): from each tick until data stops being late for it, and is early for the next instead.
+
+    That is the end of the tick's day, or halfway to the next tick if that is later. Without such an end, one missing
+    delivery would make all later runs early.
+    """
+
+    ticks: Cron
+    zone: tzinfo
+
+    def next_interval(self, last: Interval | None, now: Instant) -> Interval | None:
+        return self.manual_interval(self.ticks.after(last.start if last else now))
+
+    def manual_interval(self, logical_date: Instant) -> Interval:
+        tick = self.ticks.at_or_before(logical_date)
+        tomorrow = to_datetime(tick).astimezone(self.zone).date() + timedelta(days=1)
+        midnight = to_instant(datetime.combine(tomorrow, time(), self.zone))
+        return Interval(tick, max(midnight, (tick + self.ticks.after(tick)) // 2))
+
+
 def ticks_after(timetable: Timetable, last: Interval | None, now: Instant, count: int) -> list[Tick]:
     ticks: list[Tick] = []
     while len(ticks) < count and (last := timetable.next_interval(last, now)):
@@ -163,6 +184,8 @@ def timetable_for(spec: DagSpec, since: Instant) -> Timetable:
         first = since if start is None else start if spec.catchup else max(start, since)
         return Listed(schedule.dates, first, end, spec.catchup, schedule.restrict_to_dates)
     zone = zone_named(schedule.timezone or spec.timezone)
+    if schedule.kind == "windows":
+        return Windows(Cron(schedule.cron, zone), zone)
     ticks = Cron(schedule.cron, zone) if schedule.kind == "cron" else Every(schedule.delta, schedule.months)
     if schedule.lookback is not None:
         return Triggered(

@@ -22,6 +22,7 @@ class FileTree:
     def __init__(self, feed: FileFeed, project: Path, home: Path) -> None:
         self._glob = globs.Glob(feed.glob)
         self._marker = feed.marker
+        self._partition = feed.partition
         self._project = os.path.join(project, "")
         self._home = os.path.join(os.path.realpath(home), "")
         self._subfolders: set[str] = set()
@@ -106,6 +107,7 @@ class FileTree:
             changed_at=max(settled.st_ctime_ns, (marker or settled).st_ctime_ns) // 1000,
             early_marker=globs.stamp(marker) if marker and marker.st_ctime_ns <= written else None,
             outdates_marker=marker is not None and marker.st_ctime_ns < written,
+            partition=self._partition and globs.partition_key(self._partition, os.path.basename(path)),
         )
 
     def _matches(self, path: str) -> bool:

@@ -96,7 +96,7 @@ def _queued(call: Call) -> list[QueuedEventView]:
     uri = read_uri("The URI", call.path["uri"]) if "uri" in call.path else None
     before, oldest = call.query.get("before"), dict[tuple[str, str], int]()
     for dag in dags:
-        for _, event, _ in dag.pending:
+        for _, event, *_ in dag.pending.values():
             if uri in (None, event.dataset_uri) and (before is None or event.timestamp < before):
                 oldest.setdefault((dag.dag_id, event.dataset_uri), event.timestamp)
     if not oldest:

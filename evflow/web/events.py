@@ -153,5 +153,5 @@ def _view(state: State, detail: EventDetail) -> EventView:
 def _delivery_view(state: State, delivery: Delivery) -> DeliveryView:
     reason = delivery.reason
     if delivery.state is DeliveryState.PENDING:
-        reason = holds.delivery_hold(state, state.dags[delivery.dag_id]) or "a run is about to take it"
+        reason = holds.delivery_hold(state, state.dags[delivery.dag_id], delivery.id) or "a run is about to take it"
     return {"dag_id": delivery.dag_id, "state": delivery.state, "reason": reason, "dag_run_id": delivery.run_id}

@@ -45,7 +45,7 @@ def _summary(timetable: TimetableSpec) -> str:
             return f"@{timetable.kind}"
         case "events":
             return timetable.summary or f"{len(timetable.dates)} listed dates"
-        case "custom":
+        case _:
             return timetable.summary or "its own timetable"
 
 

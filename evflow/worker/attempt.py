@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import replace
+from typing import Any
 
 from evflow.core.inputs import AttemptEnded, Rendered
 from evflow.core.instants import SECOND
@@ -20,6 +21,7 @@ from evflow.sdk.context import Context, current
 from evflow.sdk.dag import DAG
 from evflow.sdk.operator import CALLBACK_NAMES
 from evflow.sdk.runs import DagRun
+from evflow.worker.alerts import prepare_alert
 from evflow.worker.context import make_context
 from evflow.worker.failures import describe_failure, summarise
 from evflow.worker.performing import perform, run_callbacks
@@ -91,20 +93,24 @@ class Runner:
         return AttemptEnded(launch.attempt_id, outcome, summarise(error))
 
     def _run_callback(self, launch: Launch, dag: DAG) -> AttemptEnded:
+        callbacks, context = prepare_alert(launch, dag) if launch.alert else self._prepare_callback(launch, dag)
+        context["test_mode"] = self.test_mode
+        with current(context):
+            error = run_callbacks(callbacks, context)
+        if error:
+            return AttemptEnded(launch.attempt_id, Outcome.FAILED, summarise(error))
+        return AttemptEnded(launch.attempt_id, Outcome.SUCCESS)
+
+    def _prepare_callback(self, launch: Launch, dag: DAG) -> tuple[Any, Context]:
         owner = dag.task_dict.get(launch.task_id, dag)
         context = self._context or _callback_context(launch, dag)
-        context["test_mode"] = self.test_mode
         context["reason"] = _airflow_reason(launch) if owner is dag and dag._dialect.is_airflow else launch.reason
         if owner is not dag:
             context["ti"].refresh_from_db()
             if launch.callback in ("on_failure_callback", "on_retry_callback"):
                 context.setdefault("exception", EvflowError(launch.reason))
-        with current(context):
-            name = str(launch.callback)
-            error = run_callbacks(getattr(dag, name) if isinstance(owner, DAG) else owner._callbacks(name), context)
-        if error:
-            return AttemptEnded(launch.attempt_id, Outcome.FAILED, summarise(error))
-        return AttemptEnded(launch.attempt_id, Outcome.SUCCESS)
+        name = str(launch.callback)
+        return getattr(dag, name) if isinstance(owner, DAG) else owner._callbacks(name), context
 
 
 def _callback_context(launch: Launch, dag: DAG) -> Context:

@@ -100,7 +100,7 @@ def make_context(launch: Launch, dag: DAG, task: BaseOperator | None) -> Context
             inlets=task.inlets,
             inlet_events=InletEvents(task.inlets),
             outlets=task.outlets,
-            outlet_events=OutletEvents(task.outlets, is_strict=not dag._dialect.is_airflow),
+            outlet_events=OutletEvents(task.outlets, launch.run.partition, is_strict=not dag._dialect.is_airflow),
         )
     return context
 

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import evflow
-from evflow.core.conditions import uris_in
 from evflow.core.globs import stamp
 from evflow.core.plain import Json
 from evflow.core.records import Connection, Variable
@@ -42,7 +41,7 @@ def parse(dag_folder: Path, file: str, ask: link.Ask) -> Parsed:
     modules_before, environment_before = set(sys.modules), dict(os.environ)
     try:
         specs = [_describe(dag, file) for dag in import_dags(dag_folder, file).values()]
-        warnings = _warnings(dag_folder / file)
+        warnings = _warnings(dag_folder / file, specs)
     except BaseException as error:
         found = sources.stop()
         return Parsed(error=describe_failure(error), sources=found, resources=resources.read())
@@ -52,11 +51,16 @@ def parse(dag_folder: Path, file: str, ask: link.Ask) -> Parsed:
     return Parsed(specs, warnings=warnings, sources=sources.stop(), resources=resources.read(), libraries=libraries)
 
 
-def _warnings(path: Path) -> list[str]:
+def _warnings(path: Path, specs: list[DagSpec]) -> list[str]:
     for function, place in registry.uncalled_factories.items():
         if place.file == str(path) and not function.__code__.co_argcount:
             name = function.__name__
             registry.warn(f"@dag {name} is never called, so it defines no DAG. Add the line: {name}()", place)
+    for uri, place in registry.expected_uris.items():
+        if specs and place.file == str(path) and not any(uri in spec.datasets for spec in specs):
+            registry.no_effect(
+                f"expect_every of {uri}", "no DAG here has it in a schedule, an outlet or an inlet", place
+            )
     for task, place in registry.tasks_without_dag.items():
         text = f"The task {task.task_id!r} belongs to no DAG. Create it inside `with DAG(...)`, or pass dag=."
         if not task._dialect.is_airflow:
@@ -73,17 +77,9 @@ def _describe(dag: DAG, file: str) -> DagSpec:
             find_ticks(dag, FindTicks(dag.dag_id, None))
         if not dag.tasks:
             registry.warn(f"The DAG {dag.dag_id!r} has no task. A @task function must be called to become one.", place)
-        if spec.subscription and (own := {*uris_in(spec.subscription.condition)} & _outlets(spec)):
-            registry.warn(
-                f"The DAG {dag.dag_id!r} updates {min(own)}, which it is scheduled on, and so may never rest.", place
-            )
         return spec
     except DagError as error:
         raise DagError(f"{place}: in the DAG {dag.dag_id!r}: {error}") from None
-
-
-def _outlets(spec: DagSpec) -> set[str]:
-    return {uri for task in spec.graph.tasks.values() for uri in task.outlets}
 
 
 def _libraries_beyond(known: set[str]) -> list[str]:

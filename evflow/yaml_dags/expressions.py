@@ -6,7 +6,8 @@ from os import PathLike
 from typing import Any
 
 from evflow.core.names import did_you_mean
-from evflow.sdk.datasets import Condition, Dataset, On
+from evflow.sdk.datasets import Condition, Dataset
+from evflow.sdk.on import On
 from evflow.sdk.params import Param
 from evflow.sdk.timetables import Timetable
 from evflow.yaml_dags import signatures, times

@@ -14,7 +14,8 @@ from typing import Any
 
 import evflow
 from evflow.sdk.arguments import parameter_names
-from evflow.sdk.datasets import Condition, On
+from evflow.sdk.datasets import Condition
+from evflow.sdk.on import On
 from evflow.sdk.operator import BaseOperator
 from evflow.sdk.timetables import Timetable
 

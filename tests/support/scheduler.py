@@ -87,7 +87,7 @@ class Scheduler:
         """Whatever waits has a reason, and the store holds exactly what the core does."""
         state = self.core.state
         for dag in state.dags.values():
-            assert not dag.pending or holds.delivery_hold(state, dag)
+            assert all(holds.lane_hold(state, dag, lane) for lane in dag.lanes.values())
             assert all(holds.queued_run_hold(state, run) for run in dag.queued)
         tasks = [task for run in state.runs.values() for task in run.instances()]
         strays = [record for run in state.runs.values() for record in run.strays]
@@ -101,7 +101,7 @@ class Scheduler:
         assert stored.attempts == [attempt.record for attempt in state.attempts.values()]
         assert sorted(map(repr, stored.dags)) == sorted(repr(dag.record) for dag in state.dags.values())
         assert sorted(map(repr, stored.instances)) == sorted(map(repr, [*(task.record for task in tasks), *strays]))
-        pending = [delivery for dag in state.dags.values() for delivery, *_ in dag.pending]
+        pending = [delivery for dag in state.dags.values() for delivery, *_ in dag.pending.values()]
         assert stored.deliveries == sorted(pending, key=lambda delivery: delivery.id)
 
     # What users and workers do

@@ -16,7 +16,9 @@ CREATE TABLE dags (
     dates_ahead TEXT NOT NULL,
     files_since INTEGER,
     kept_until INTEGER,
-    failures_in_a_row INTEGER NOT NULL
+    failures_in_a_row INTEGER NOT NULL,
+    let_through_at INTEGER,
+    let_through INTEGER NOT NULL
 ) STRICT, WITHOUT ROWID;
 
 CREATE TABLE definitions (
@@ -44,7 +46,10 @@ CREATE TABLE datasets (
     extra TEXT NOT NULL,
     created_at INTEGER NOT NULL,
     updated_at INTEGER NOT NULL,
-    aliases TEXT NOT NULL
+    aliases TEXT NOT NULL,
+    expect_every INTEGER,
+    fresh_at INTEGER,
+    is_late INTEGER NOT NULL
 ) STRICT;
 
 CREATE TABLE events (
@@ -61,9 +66,12 @@ CREATE TABLE events (
     source_run_id TEXT,
     source_task_id TEXT,
     source_map_index INTEGER NOT NULL,
-    source_file BLOB
+    source_file BLOB,
+    client TEXT,
+    depth INTEGER NOT NULL
 ) STRICT;
 CREATE INDEX events_by_dataset ON events (dataset_id);
+CREATE INDEX events_by_partition ON events (dataset_id, partition) WHERE partition IS NOT NULL;
 CREATE INDEX events_by_source ON events (source_dag_id, source_run_id) WHERE source_dag_id IS NOT NULL;
 
 CREATE TABLE idempotency_keys (
@@ -77,6 +85,8 @@ CREATE TABLE deliveries (
     id INTEGER PRIMARY KEY,
     event_id INTEGER NOT NULL REFERENCES events DEFERRABLE INITIALLY DEFERRED,
     dag_id TEXT NOT NULL REFERENCES dags DEFERRABLE INITIALLY DEFERRED,
+    received_at INTEGER NOT NULL,
+    is_replay INTEGER NOT NULL,
     state TEXT NOT NULL,
     reason TEXT,
     run_id TEXT,
@@ -104,10 +114,30 @@ CREATE TABLE runs (
     started_at INTEGER,
     ended_at INTEGER,
     triggers_consumers INTEGER NOT NULL,
+    depth INTEGER NOT NULL,
     UNIQUE (dag_id, run_id),
     UNIQUE (dag_id, logical_date)
 ) STRICT;
 CREATE INDEX unfinished_runs ON runs (id) WHERE ended_at IS NULL;
+CREATE INDEX runs_by_partition ON runs (dag_id, partition) WHERE partition IS NOT NULL;
+
+CREATE TABLE run_changes (
+    id INTEGER PRIMARY KEY,
+    dag_id TEXT NOT NULL,
+    run_id TEXT NOT NULL,
+    state TEXT NOT NULL,
+    timestamp INTEGER NOT NULL,
+    after_event INTEGER NOT NULL
+) STRICT;
+
+CREATE TABLE deadlines (
+    dag_id TEXT NOT NULL REFERENCES dags DEFERRABLE INITIALLY DEFERRED,
+    run_id TEXT NOT NULL,
+    part TEXT NOT NULL,
+    at INTEGER NOT NULL,
+    is_missed INTEGER NOT NULL,
+    PRIMARY KEY (dag_id, run_id, part)
+) STRICT, WITHOUT ROWID;
 
 CREATE TABLE run_events (
     run INTEGER NOT NULL REFERENCES runs DEFERRABLE INITIALLY DEFERRED,

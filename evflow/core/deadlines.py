@@ -1,0 +1,103 @@
+"""A DAG's `deadline` and its tasks' `sla`. Each is stored until it is met or missed, and a miss stops nothing.
+
+A deadline counts from the event that completed the DAG's condition, so it can be missed before there is any run.
+"""
+
+from evflow.core import callbacks
+from evflow.core.effects import Notice, SetTimer
+from evflow.core.history import WholeRun
+from evflow.core.inputs import DeadlineDue
+from evflow.core.instants import SECOND, Instant, iso
+from evflow.core.records import Deadline, Deletion, Run
+from evflow.core.state import LiveDag, State
+from evflow.core.states import RunState, RunType, TaskState
+
+_NO_RUN = _WHOLE_RUN = ""
+_IN_TIME = (TaskState.SUCCESS, TaskState.SKIPPED, TaskState.REMOVED)
+
+
+def follow_lane(state: State, dag: LiveDag, key: str, met_at: Instant | None) -> None:
+    """If the events expire or are dropped instead of starting a run, the deadline is still missed."""
+    known = state.deadlines.get(DeadlineDue(dag.dag_id, _NO_RUN, key))
+    if met_at is not None and known is None and dag.spec.deadline is not None:
+        _add(state, Deadline(dag.dag_id, _NO_RUN, key, met_at + dag.spec.deadline))
+    elif met_at is None and known and known.is_missed:
+        _remove(state, known)
+
+
+def begin_run(state: State, dag: LiveDag, run: Run, since: Instant, lane_key: str | None = None) -> None:
+    spec = dag.spec
+    handed = None if lane_key is None else state.deadlines.get(DeadlineDue(dag.dag_id, _NO_RUN, lane_key))
+    if handed:
+        _remove(state, handed)
+    if spec.deadline is not None and not (handed and handed.is_missed):
+        _add(state, Deadline(dag.dag_id, run.run_id, _WHOLE_RUN, handed.at if handed else since + spec.deadline))
+    if run.run_type is RunType.SCHEDULED or not spec.is_airflow:
+        for task_id, sla in spec.slas.items():
+            _add(state, Deadline(dag.dag_id, run.run_id, task_id, since + sla))
+
+
+def run_succeeded(state: State, run: Run) -> None:
+    if deadline := state.deadlines.get(DeadlineDue(run.dag_id, run.run_id, _WHOLE_RUN)):
+        if deadline.at < state.now:  # its timer is still on its way
+            _miss(state, deadline, run, "succeeded only after")
+        _remove(state, deadline)
+
+
+def set_timer(state: State, deadline: Deadline) -> None:
+    state.emit(SetTimer(timer_of(deadline), None if deadline.is_missed else deadline.at))
+
+
+def timer_of(deadline: Deadline) -> DeadlineDue:
+    return DeadlineDue(deadline.dag_id, deadline.run_id, deadline.part)
+
+
+def deadline_due(state: State, timer: DeadlineDue) -> None:
+    deadline, dag = state.deadlines.get(timer), state.dags[timer.dag_id]
+    if deadline is None or deadline.is_missed or state.now < deadline.at:
+        return
+    if deadline.run_id == _NO_RUN:
+        if dag.spec.deadline is not None:
+            _miss(state, deadline, None, "has not even started by")
+        deadline.is_missed = True
+        state.save(deadline)
+        if deadline.part not in dag.lanes:
+            _remove(state, deadline)
+        return
+
+    live = next((run for run in (*dag.running.values(), *dag.queued) if run.record.run_id == deadline.run_id), None)
+    stored = None if live else state.recall(WholeRun(dag.dag_id, deadline.run_id))
+    run = live.record if live else stored.run if stored else None
+    instances = [task.record for task in live.instances()] if live else stored.instances if stored else []
+    if run and deadline.part == _WHOLE_RUN and run.state is not RunState.SUCCESS:
+        _miss(state, deadline, run, "has not succeeded by")
+    elif run and any(each.task_id == deadline.part and each.state not in _IN_TIME for each in instances):
+        text = f"task {deadline.part} has not succeeded by its sla, {iso(deadline.at)}"
+        _alert(state, dag, "sla_miss_callback", text, run, {"task_id": deadline.part})
+    _remove(state, deadline)
+
+
+def _miss(state: State, deadline: Deadline, run: Run | None, how: str) -> None:
+    partition = run.partition if run else deadline.part or None
+    text = (
+        f"the run{f' for {partition}' if partition else ''} {how} its deadline, {iso(deadline.at // SECOND * SECOND)}"
+    )
+    _alert(state, state.dags[deadline.dag_id], "on_deadline_miss", text, run, {"partition": partition})
+
+
+def _alert(state: State, dag: LiveDag, name: str, text: str, run: Run | None, about: dict[str, str | None]) -> None:
+    state.emit(Notice(f"{dag.dag_id}{f' {run.run_id}' if run else ''}: {text}", is_warning=True))
+    if name in dag.spec.callbacks:
+        callbacks.owe_alert(state, dag, name, text, dict(about), run)
+
+
+def _add(state: State, deadline: Deadline) -> None:
+    state.deadlines[timer_of(deadline)] = deadline
+    state.save(deadline)
+    set_timer(state, deadline)
+
+
+def _remove(state: State, deadline: Deadline) -> None:
+    del state.deadlines[timer_of(deadline)]
+    state.save(Deletion(Deadline, {"dag_id": deadline.dag_id, "run_id": deadline.run_id, "part": deadline.part}))
+    state.emit(SetTimer(timer_of(deadline), None))

@@ -1,0 +1,69 @@
+"""Datasets with `expect_every`: one alert when an event is overdue, and one when the next comes."""
+
+from datetime import timedelta
+
+from evflow.core import callbacks
+from evflow.core.effects import Notice, SetTimer
+from evflow.core.inputs import FreshnessDue
+from evflow.core.instants import Instant, iso
+from evflow.core.state import LiveDataset, State
+
+
+def due_at(dataset: LiveDataset) -> Instant | None:
+    """Until it has had an event, the time counts from when one was first expected."""
+    fresh_at, period = dataset.record.fresh_at, dataset.record.expect_every
+    return None if fresh_at is None or period is None else fresh_at + period
+
+
+def adopt(state: State, dataset: LiveDataset) -> None:
+    """After the DAGs that mention it have changed."""
+    record = dataset.record
+    declared = (dag.spec.datasets[record.uri].expect_every for dag in dataset.mentioned_by.values())
+    if (period := next(filter(None, declared), None)) != record.expect_every:
+        record.expect_every = period
+        record.fresh_at = None if period is None else record.fresh_at or state.now
+        record.is_late = record.is_late and period is not None
+        state.save(record)
+        set_timer(state, dataset)
+
+
+def note_event(state: State, dataset: LiveDataset) -> None:
+    """The timer is left as it is, and finds that it has fired early."""
+    record = dataset.record
+    if record.expect_every is None:
+        return
+    last, was_late = record.fresh_at or state.now, record.is_late
+    record.fresh_at, record.is_late = state.now, False
+    state.save(record)
+    if was_late:
+        set_timer(state, dataset)
+        _alert(state, dataset, "on_recover", f"{record.uri} has an event again, the first since {iso(last)}", last)
+
+
+def set_timer(state: State, dataset: LiveDataset) -> None:
+    state.emit(SetTimer(FreshnessDue(dataset.record.uri), None if dataset.record.is_late else due_at(dataset)))
+
+
+def freshness_due(state: State, timer: FreshnessDue) -> None:
+    dataset = state.datasets[timer.uri]
+    record, due = dataset.record, due_at(dataset)
+    if due is None or record.is_late or record.fresh_at is None:
+        return
+    if state.now < due:
+        return set_timer(state, dataset)
+    record.is_late = True
+    state.save(record)
+    period = timedelta(microseconds=due - record.fresh_at)
+    text = f"{record.uri} is late: it is expected every {period}, and has had no event since {iso(record.fresh_at)}"
+    _alert(state, dataset, "on_late", text, record.fresh_at)
+
+
+def _alert(state: State, dataset: LiveDataset, name: str, text: str, since: Instant) -> None:
+    """Several DAGs may share the declaration. One of them lends its file, and one that imports is preferred."""
+    uri = dataset.record.uri
+    state.emit(Notice(text, is_warning=name == "on_late"))
+    if dags := [dag for dag in dataset.mentioned_by.values() if name in dag.spec.datasets[uri].callbacks]:
+        dag = min(
+            dags, key=lambda each: (not each.record.is_active, each.spec.file in state.import_failures, each.dag_id)
+        )
+        callbacks.owe_alert(state, dag, name, text, {"uri": uri, "since": since})

@@ -1,0 +1,320 @@
+"""On(...), patterns, fingerprints, replays and loops, in the core."""
+
+from datetime import datetime, timedelta
+
+import pytest
+
+from evflow import DAG, BashOperator, Dataset, DatasetOrTimeSchedule, DatasetPattern, EmptyOperator, On
+from evflow.core import holds, inputs
+from evflow.core.globs import partition_key
+from evflow.core.instants import SECOND, iso
+from evflow.core.refusals import Invalid, UnknownDataset
+from evflow.exceptions import DagError
+from evflow.sdk.timetables import CronTriggerTimetable
+from support.scheduler import at
+
+A, B, OUT = Dataset("test://a"), Dataset("test://b"), Dataset("test://out")
+HOUR = 3600
+
+
+def consumer(scheduler, schedule, dag_id="job", task=None, **options):
+    with DAG(dag_id, schedule=schedule, **options) as dag:
+        BashOperator(task_id="work", bash_command="true", **(task or {}))
+    scheduler.define(dag)
+
+
+def fates(scheduler):
+    return [delivery.state for delivery in scheduler.deliveries()]
+
+
+def reason(scheduler, delivery_id=None):
+    return holds.delivery_hold(scheduler.core.state, scheduler.core.state.dags["job"], delivery_id)
+
+
+def test_debounce_waits_for_quiet_but_not_for_ever(scheduler):
+    consumer(scheduler, On(A, debounce=10, max_wait=25))
+    for _ in range(3):
+        scheduler.post(A)
+        scheduler.advance(8)
+        scheduler.restart()
+    assert reason(scheduler) == "held until 2026-03-01T12:00:55+00:00, at the latest (max_wait)"
+    scheduler.advance(1)
+    scheduler.post(A)
+    scheduler.advance(9.9)
+    assert scheduler.events_by_run("job") == [[1, 2, 3]]
+    scheduler.advance(0.1)
+    assert scheduler.events_by_run("job") == [[1, 2, 3], [4]]
+
+
+def test_max_wait_counts_from_when_the_condition_was_met(scheduler):
+    consumer(scheduler, On(A & B, debounce=10, max_wait=20))
+    scheduler.post(A)
+    scheduler.advance(HOUR)
+    scheduler.post(B)
+    assert not scheduler.running
+
+
+def test_keys_are_joined_rerun_and_inherited(scheduler):
+    consumer(scheduler, On(A & B, by_partition=True), task={"outlets": [OUT]})
+    consumer(scheduler, A, "plain")
+    for dataset, key in [(A, "mon"), (B, "tue"), (B, None), (B, "mon")]:
+        scheduler.post(dataset, partition=key)
+    assert reason(scheduler) == "waiting for an event on test://a for the partition tue"
+    assert scheduler.deliveries()[3].reason == "it has no partition key, and the DAG joins its inputs by key"
+    correction = scheduler.post(B, partition="mon").detail.deliveries[0]
+    assert reason(scheduler, correction.id) == "the last run for the partition mon has not ended"
+    scheduler.restart()
+    scheduler.end_all()
+    scheduler.restart()
+    scheduler.post(A, partition="mon")
+    assert scheduler.events_by_run("job") == [[1, 4], [1, 5], [5, 8]]
+    assert [run.partition for run in (*scheduler.runs("job"), scheduler.runs("plain")[0])] == ["mon"] * 3 + [None]
+    assert [event.partition for event in scheduler.events() if event.dataset_uri == OUT.uri] == ["mon"] * 2
+
+
+def test_a_key_passes_through_a_chain_of_empty_tasks_and_reruns_at_its_end(scheduler):
+    with DAG("relay", schedule=On(OUT, batch=1)) as relay:
+        EmptyOperator(task_id="t", outlets=[A])
+    scheduler.define(relay)
+    consumer(scheduler, On(A & B, by_partition=True))
+    scheduler.post(B, partition="mon")
+    for _ in range(2):
+        scheduler.post(OUT, partition="mon")
+        scheduler.end_all()
+    assert scheduler.events_by_run("job") == [[1, 3], [1, 5]]
+
+
+def test_an_input_expires_also_while_the_server_is_down(scheduler):
+    consumer(scheduler, On(A & B, expire=60))
+    scheduler.post(A)
+    scheduler.advance(61)
+    assert fates(scheduler) == ["expired"]
+    scheduler.post(A)
+    scheduler.now += 61 * SECOND
+    scheduler.restart()
+    scheduler.post(B)
+    assert fates(scheduler) == ["expired", "expired", "pending"]
+
+
+def test_where_is_judged_at_once_and_anew_after_an_edit(scheduler):
+    consumer(scheduler, On(A & B, where={"region": ["eu", "us"], "final": True}))
+    for extra in [{"region": "eu", "final": True}, {"region": "us", "final": True}, {"region": "eu", "final": 1}, {}]:
+        scheduler.post(A, extra=extra)
+    assert fates(scheduler) == ["pending", "pending", "filtered", "filtered"]
+    assert scheduler.deliveries()[3].reason == 'region in its extra is missing, and the DAG wants "eu" or "us"'
+    consumer(scheduler, On(A & B, where={"region": "us"}))
+    assert fates(scheduler)[:2] == ["filtered", "pending"]
+
+
+@pytest.mark.parametrize(
+    ("arrivals", "starts"),
+    [
+        (["02T03:00", "03T05:00"], ["02T06:00", "03T06:00"]),  # early
+        (["02T09:30", "02T10:00"], ["02T09:30", "03T06:00"]),  # late, and a tick serves once
+        (["03T03:00", "04T03:00"], ["03T06:00", "04T06:00"]),  # a missing day makes no later one early
+    ],
+)
+def test_at_runs_when_both_the_time_and_the_data_have_come(scheduler, arrivals, starts):
+    consumer(scheduler, On(A, at="0 6 * * *"), timezone="+02:00")
+    arrivals = {at(f"2026-03-{each}+02:00") for each in arrivals}
+    scheduler.now = at("2026-03-02T00:00+02:00")
+    for _ in range(6 * 24):
+        scheduler.advance(1800)
+        if scheduler.now in arrivals:
+            scheduler.post(A)
+            scheduler.restart()
+    assert [run.started_at for run in scheduler.runs("job")] == [at(f"2026-03-{each}+02:00") for each in starts]
+
+
+def test_a_tick_lets_every_batch_and_every_key_through(scheduler):
+    scheduler.now = at("2026-03-02T03:00")
+    consumer(scheduler, On(A, at="0 6 * * *", batch=1), max_active_runs=1)
+    consumer(scheduler, On(A, at="0 6 * * *", by_partition=True), "keyed")
+    for key in "xy":
+        scheduler.post(A, partition=key)
+    scheduler.advance(4 * HOUR)
+    for key in "xz":
+        scheduler.post(A, partition=key)
+    scheduler.end_all()
+    assert (scheduler.events_by_run("job"), scheduler.events_by_run("keyed")) == ([[1], [2]], [[1], [2], [4]])
+
+
+@pytest.mark.parametrize(("rule", "runs"), [("hold", [[1, 2, 3]]), ("latest", [[2, 3]]), ("drop", [])])
+def test_while_paused(scheduler, rule, runs):
+    consumer(scheduler, On(A | B, while_paused=rule), is_paused_upon_creation=True)
+    for dataset in (A, B, A):
+        scheduler.post(dataset)
+    scheduler.pause("job", False)
+    assert scheduler.events_by_run("job") == runs
+
+
+@pytest.mark.parametrize(
+    ("rules", "message"),
+    [
+        ({"batch": 1, "by_partition": True}, "cannot go with by_partition"),
+        ({"max_wait": 5}, "needs debounce"),
+        ({"debounce": 5, "max_wait": 4}, "shorter than debounce"),
+        ({"debounce": 5, "expire": 4}, "would expire while held"),
+        ({"debounce": 0}, "longer than zero"),
+        ({"where": {"region": []}}, "allows no value"),
+        ({"where": lambda event: True}, "must be a dict"),
+        ({"at": "6:00"}, "neither a cron expression"),
+        ({"while_paused": "last"}, "Did you mean 'latest'"),
+    ],
+)
+def test_rules_without_a_meaning_are_errors(rules, message):
+    with pytest.raises(DagError, match=message):
+        On(A, **rules)
+
+
+def test_a_pattern_takes_datasets_that_are_first_seen_in_a_post(scheduler):
+    consumer(scheduler, On(DatasetPattern("S3://lake/raw/*"), by_partition=True))
+    with pytest.raises(UnknownDataset):
+        scheduler.post(Dataset("s3://lake/clean/a"))
+    scheduler.pause("job")
+    for name in ("a", "deep/b"):
+        scheduler.post(Dataset(f"s3://lake/raw/{name}"), partition="mon")
+    scheduler.restart()
+    scheduler.pause("job", False)
+    scheduler.end_all()
+    scheduler.post(Dataset("s3://lake/raw/a"), partition="mon")
+    assert scheduler.events_by_run("job") == [[1, 2], [2, 3]]
+    consumer(scheduler, A)
+    with pytest.raises(UnknownDataset):
+        scheduler.post(Dataset("s3://lake/raw/a"))
+
+
+def test_unchanged_data_starts_nothing_whoever_reports_it(scheduler):
+    consumer(scheduler, None, "producer", {"outlets": [A]})
+    consumer(scheduler, On(A, batch=1))
+    for key, fingerprint in [("x", "1"), ("y", "1"), ("x", "1"), ("x", "2"), ("x", "1"), (None, None), (None, None)]:
+        scheduler.post(A, partition=key, fingerprint=fingerprint)
+        scheduler.restart()
+    scheduler.end_all()
+    for outlet in [inputs.OutletEvent({}, "x", "1"), inputs.OutletEvent(is_withheld=True)]:
+        scheduler.trigger("producer")
+        scheduler.end(outlets={A.uri: outlet})
+    assert [number for number, fate in enumerate(fates(scheduler), 1) if fate == "filtered"] == [3, 8]
+    assert len(scheduler.events()) == 8
+
+
+def test_a_batch_is_stored_whole_or_not_at_all(scheduler):
+    consumer(scheduler, A)
+    same = inputs.PostEvent(A.uri, fingerprint="1", idempotency_key="k")
+    with pytest.raises(UnknownDataset):
+        scheduler.send(inputs.PostEvents([same, inputs.PostEvent("test://unknown")]))
+    posted = scheduler.send(inputs.PostEvents([same, same, inputs.PostEvent(A.uri, fingerprint="1")]))
+    assert [(each.detail.event.id, each.duplicate) for each in posted] == [(1, False), (1, True), (2, False)]
+    assert fates(scheduler) == ["consumed", "filtered"]
+
+
+def test_a_replay_is_a_new_and_marked_delivery_to_one_consumer(scheduler):
+    consumer(scheduler, A)
+    consumer(scheduler, A, "other")
+    consumer(scheduler, B, "stranger")
+    scheduler.post(A, fingerprint="1")
+    scheduler.send(inputs.ReplayEvents("job", scheduler.events()))
+    assert [(each.dag_id, each.is_replay) for each in scheduler.deliveries()][2:] == [("job", True)]
+    assert scheduler.runs("job")[1].cause == "a replay of event 1 on test://a"
+    with pytest.raises(Invalid, match="is not scheduled on test://a"):
+        scheduler.send(inputs.ReplayEvents("stranger", scheduler.events()))
+
+
+def test_a_loop_is_reported_with_its_path_and_stopped(scheduler):
+    for dag_id, source, target in [("ping", A, B), ("pong", B, A)]:
+        with DAG(dag_id, schedule=source) as dag:
+            EmptyOperator(task_id="t", outlets=[target])
+        scheduler.define(dag)
+    assert any(text.endswith("pong -> test://a -> ping -> test://b -> pong") for text in scheduler.warnings)
+    scheduler.post(A)
+    assert len(scheduler.runs("ping") + scheduler.runs("pong")) == 100
+    assert "looks like a loop" in scheduler.deliveries()[-1].reason
+
+
+@pytest.mark.parametrize("is_tick_first", [True, False])
+def test_a_tick_and_an_event_in_the_same_second_both_finish(scheduler, is_tick_first):
+    schedule = DatasetOrTimeSchedule(timetable=CronTriggerTimetable("* * * * *"), datasets=A)
+    consumer(scheduler, schedule, task={"depends_on_past": True}, max_active_runs=1)
+    scheduler.now += 30 * SECOND + 1000
+    if is_tick_first:
+        scheduler.advance(0)
+    scheduler.post(A)
+    scheduler.end_all()
+    assert sorted((run.run_type, run.state) for run in scheduler.runs("job")) == [
+        ("dataset_triggered", "success"),
+        ("scheduled", "success"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("expression", "key"),
+    [(r"\d{8}", "20260131"), (r"_(\d{4})(\d\d)(\d\d)\.csv", "2026-01-31"), ("^rates", None), ("(x)?", None)],
+)
+def test_a_key_from_a_files_name(expression, key):
+    assert partition_key(expression, "orders_20260131.CSV") == key
+
+
+def alerts(scheduler):
+    found = []
+    while scheduler.callbacks:
+        launch = scheduler.end_callback()
+        found.append((launch.callback, launch.run.run_id != ""))
+    return found
+
+
+def test_one_alert_for_each_lapse_and_one_for_each_recovery(scheduler):
+    rates = Dataset("test://rates", expect_every=60, on_late=print, on_recover=print)
+    consumer(scheduler, rates, is_paused_upon_creation=True)
+    consumer(scheduler, None, "other", {"inlets": [rates]})
+    scheduler.advance(50)
+    scheduler.post(rates)
+    scheduler.advance(59)
+    scheduler.restart()
+    assert not alerts(scheduler)
+    for _ in range(2):
+        scheduler.advance(HOUR)
+        assert alerts(scheduler) == [("on_late", False)]
+        scheduler.restart()
+        scheduler.advance(HOUR)
+        scheduler.post(rates)
+        scheduler.post(rates)
+        assert alerts(scheduler) == [("on_recover", False)]
+
+
+def test_a_deadline_counts_from_the_event_that_completed_the_condition(scheduler):
+    consumer(scheduler, A & B, deadline=60, on_deadline_miss=print)
+    scheduler.post(A)
+    scheduler.advance(HOUR)
+    scheduler.post(B)
+    scheduler.advance(59)
+    scheduler.end()
+    scheduler.advance(HOUR)
+    assert not alerts(scheduler)
+
+    scheduler.post(A), scheduler.post(B)
+    scheduler.end(outcome=inputs.Outcome.FAILED)
+    scheduler.restart()
+    scheduler.advance(60)
+    assert alerts(scheduler) == [("on_deadline_miss", True)]
+
+    scheduler.pause("job")
+    scheduler.post(A), scheduler.post(B)
+    scheduler.advance(60)
+    assert alerts(scheduler) == [("on_deadline_miss", False)]
+    scheduler.restart()
+    scheduler.pause("job", False)
+    scheduler.advance(HOUR)
+    assert not alerts(scheduler)
+    assert not scheduler.core.state.deadlines
+
+
+def test_an_sla_counts_from_the_tick(scheduler):
+    with DAG("job", schedule="@hourly", start_date=datetime(2026, 3, 1, 12), sla_miss_callback=print) as dag:
+        for task_id in ("quick", "slow"):
+            BashOperator(task_id=task_id, bash_command="true", sla=timedelta(minutes=10))
+    scheduler.define(dag)
+    scheduler.advance(HOUR)
+    scheduler.end("quick")
+    scheduler.advance(570)
+    (launch,) = scheduler.callbacks.values()
+    assert (launch.alert, iso(scheduler.now)) == ({"task_id": "slow"}, "2026-03-01T13:10:00+00:00")
