@@ -45,9 +45,10 @@ def import_dags(dag_folder: Path, file: str) -> dict[str, DAG]:
     return dags
 
 
-def extend_path(dag_folder: Path, path: Path) -> None:
+def extend_path(dag_folder: Path, path: Path | None = None) -> None:
     """At its end, so that a file called email.py does not replace the standard library's."""
-    folders = [dag_folder, plugins_folder(dag_folder), path.parent, dag_folder.parent, dag_folder.parent / "config"]
+    beside = path.parent if path else dag_folder
+    folders = [dag_folder, plugins_folder(dag_folder), beside, dag_folder.parent, dag_folder.parent / "config"]
     sys.path += dict.fromkeys(map(str, folders))
     importlib.invalidate_caches()
 
