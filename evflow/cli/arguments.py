@@ -204,6 +204,10 @@ def _connections(commands: _Commands) -> None:
     for part in ("type", "host", "port", "login", "password", "schema", "extra", "description"):
         add(f"--conn-{part}", metavar=part.upper())
 
+    add = commands.add("test", "connection_trial.try_connection", "try to reach a connection's system", json=False)
+    add("conn_id", metavar="ID")
+    add("--dags", metavar="DIR", help="the DAG folder, beside which the plugins are (default: ./dags)")
+
     commands.add("delete", "connections.delete", "delete a connection", json=False)("conn_id", metavar="ID")
 
     add = commands.add("import", "connections.import_file", "add connections from a JSON or .env file", json=False)

@@ -24,7 +24,7 @@ def from_fields(key: str, fields: dict[str, Any]) -> Connection:
     if port and not (port.isdecimal() and int(port) <= 65535):
         raise ValueError("a connection's port must be a number from 0 to 65535")
     texts: dict[str, Any] = {name: each if isinstance(each, str) else json.dumps(each) for name, each in given.items()}
-    return Connection(key, _type(texts.pop("conn_type", "generic")), port=int(port) if port else None, **texts)
+    return Connection(key, clean_type(texts.pop("conn_type", "generic")), port=int(port) if port else None, **texts)
 
 
 def from_uri(key: str, uri: str) -> Connection:
@@ -44,7 +44,7 @@ def from_uri(key: str, uri: str) -> Connection:
     query = dict(parse_qsl(parts.query, keep_blank_values=True))
     return Connection(
         key,
-        _type(scheme),
+        clean_type(scheme),
         host=f"{protocol}://{host}" if has_protocol else host,
         login=parts.username and unquote(parts.username),
         password=parts.password and unquote(parts.password),
@@ -79,6 +79,6 @@ def extra_of(text: str | None) -> dict[str, Any]:
     return extra if isinstance(extra, dict) else {}
 
 
-def _type(name: str) -> str:
+def clean_type(name: str) -> str:
     name = name.strip().lower().replace("-", "_")
     return "postgres" if name == "postgresql" else name

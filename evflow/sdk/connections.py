@@ -1,6 +1,7 @@
 """Connections: how to reach another system, kept out of the DAG's code."""
 
 import json
+from collections.abc import Mapping
 from typing import Any, Self
 
 from evflow.connections import forms
@@ -8,7 +9,7 @@ from evflow.connections.environment import from_environment
 from evflow.core import records
 from evflow.exceptions import EvflowError, NotFoundError
 from evflow.protocol.requests import GetConnection
-from evflow.sdk import link, secrets
+from evflow.sdk import hook_types, link, secrets
 
 
 class Connection:
@@ -66,6 +67,19 @@ class Connection:
 
     def get_uri(self) -> str:
         return forms.to_uri(self._record())
+
+    def get_hook(self, *, hook_params: Mapping[str, Any] | None = None) -> Any:
+        kind = hook_types.hook_class(forms.clean_type(self.conn_type or ""))
+        if name := getattr(kind, "conn_name_attr", None):
+            return kind(**{name: self.conn_id, **(hook_params or {})})
+        return kind(self.conn_id, **(hook_params or {}))
+
+    def test_connection(self) -> tuple[bool, str]:
+        try:
+            works, message = self.get_hook().test_connection()
+        except Exception as error:
+            works, message = False, str(error) if isinstance(error, EvflowError) else f"{type(error).__name__}: {error}"
+        return works, secrets.mask(str(message))
 
     def _record(self) -> records.Connection:
         fields = {name: getattr(self, name) for name in records.Connection.__annotations__ if name != "key"}

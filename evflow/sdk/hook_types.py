@@ -1,0 +1,46 @@
+"""Which hook serves which type of connection."""
+
+import pkgutil
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from evflow.core.names import did_you_mean
+from evflow.exceptions import EvflowError
+from evflow.protocol.plugins import plugin_modules, plugins_folder
+from evflow.sdk import link
+from evflow.sdk.settings import server_settings
+
+# By name, so that each is imported only when it is used.
+_SHIPPED = {
+    "mysql": "evflow.hooks.mysql:MySqlHook",
+    "postgres": "evflow.hooks.postgres:PostgresHook",
+    "sqlite": "evflow.hooks.sqlite:SqliteHook",
+}
+
+declared: dict[str, type[Any]] = {}  # by the subclasses of BaseHook that this process has imported
+
+
+def hook_class(conn_type: str) -> type[Any]:
+    """A user's subclass that repeats a shipped type does not take it over."""
+    if conn_type in _SHIPPED:
+        shipped: type[Any] = pkgutil.resolve_name(_SHIPPED[conn_type])
+        return shipped
+    if conn_type not in declared and link.is_connected():
+        _import_plugins_with(conn_type)
+    if conn_type not in declared:
+        raise EvflowError(
+            f"No hook serves connections of the type {conn_type!r}.{did_you_mean(conn_type, [*_SHIPPED, *declared])} "
+            f"To add one, put a subclass of BaseHook with conn_type = {conn_type!r} into the plugins folder."
+        )
+    return declared[conn_type]
+
+
+def _import_plugins_with(conn_type: str) -> None:
+    settings = server_settings()
+    dag_folder = Path(settings["dags"])
+    for path in plugin_modules(dag_folder, settings["airflowignore_syntax"]):
+        source = path.read_bytes().lower().replace(b"-", b"_")
+        if b"conn_type" in source and conn_type.encode() in source:
+            name = ".".join(path.relative_to(plugins_folder(dag_folder)).with_suffix("").parts)
+            import_module(name.removesuffix(".__init__"))
