@@ -1,7 +1,8 @@
-"""Hiding values whose names look secret, in what is listed."""
+"""Hiding values whose names look secret."""
 
 import json
 import re
+from collections.abc import Iterable
 
 from evflow.core.plain import Json
 
@@ -15,6 +16,12 @@ _SECRET_NAME = re.compile(
 
 def looks_secret(name: str) -> bool:
     return bool(_SECRET_NAME.search(re.sub("(?<=[a-z])(?=[A-Z])", "_", name).lower()))
+
+
+def hide(text: str, secrets: Iterable[str]) -> str:
+    for secret in sorted(secrets, key=len, reverse=True):
+        text = text.replace(secret, MASK)
+    return text
 
 
 def mask_variable(key: str, value: str) -> str:

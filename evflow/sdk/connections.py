@@ -34,6 +34,7 @@ class Connection:
         if uri:
             self._take(forms.from_uri(conn_id or "", uri))
         secrets.note(self.password)
+        secrets.note(self.extra, "extra")
 
     def __repr__(self) -> str:
         return self.conn_id or ""

@@ -36,6 +36,8 @@ class Lazy:
 class Context(MutableMapping[str, Any]):
     def __init__(self, values: Mapping[str, Any] | None = None, /, **more: Any) -> None:
         self._values: dict[str, Any] = {**(values._values if isinstance(values, Context) else values or {}), **more}
+        # The context of a DAG's callback has one of the run's tasks in it too.
+        self.is_of_run: bool = isinstance(values, Context) and values.is_of_run
 
     def __getitem__(self, key: str) -> Any:
         if isinstance(value := self._values[key], Lazy):
@@ -76,6 +78,14 @@ def current(context: Context) -> Iterator[None]:
         yield
     finally:
         _current.pop()
+
+
+def running() -> Context | None:
+    return _current[-1] if _current else None
+
+
+def is_test() -> bool:
+    return bool(_current and _current[-1].get("test_mode"))
 
 
 def get_current_context() -> Context:

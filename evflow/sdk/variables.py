@@ -22,13 +22,13 @@ class Variable:
             if default is NOT_GIVEN and default_var is NOT_GIVEN:
                 raise KeyError(f"There is no variable {key!r}. Set it with: evflow variables set {key} VALUE")
             return default_var if default is NOT_GIVEN else default
-        value = json.loads(text) if deserialize_json else text
-        secrets.note(value, key)
-        return value
+        secrets.note(text, key)
+        return json.loads(text) if deserialize_json else text
 
     @staticmethod
     def set(key: str, value: Any, description: str | None = None, serialize_json: bool = False) -> None:
         """It is stored by the time this returns."""
+        secrets.note(value, key)
         link.ask(SetVariable(key, json.dumps(value, indent=2) if serialize_json else str(value), description))
 
     @staticmethod

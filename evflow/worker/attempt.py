@@ -24,6 +24,7 @@ from evflow.sdk.runs import DagRun
 from evflow.worker.alerts import prepare_alert
 from evflow.worker.context import make_context
 from evflow.worker.failures import describe_failure, summarise
+from evflow.worker.masked_output import masked_output
 from evflow.worker.performing import perform, run_callbacks
 
 # The server starts its clock a moment before this process does.
@@ -65,9 +66,7 @@ class Runner:
         except BaseException as error:
             ending = self._ending_for(launch, error)
         finally:
-            for stream in (sys.stdout, sys.stderr):
-                with suppress(Exception):
-                    stream.flush()
+            _flush()
             if os.getpid() != pid:
                 os._exit(0)  # the task forked, and only one copy may report
         has_ended = not launch.callback and ending.outcome is not Outcome.DEFERRED
@@ -75,8 +74,7 @@ class Runner:
         return Report(ending, lingers)
 
     def _take_over_process(self, order: Execute) -> AbstractContextManager[None]:
-        _send_output_to(order.log_path, is_new=not (order.launch.callback or order.launch.resumption))
-        return _stoppable(order.launch)
+        return _own_process(order)
 
     def _run_task(self, launch: Launch, dag: DAG) -> AttemptEnded:
         self._context = make_context(launch, dag, dag.task_dict[launch.task_id])
@@ -104,6 +102,7 @@ class Runner:
     def _prepare_callback(self, launch: Launch, dag: DAG) -> tuple[Any, Context]:
         owner = dag.task_dict.get(launch.task_id, dag)
         context = self._context or _callback_context(launch, dag)
+        context.is_of_run = owner is dag
         context["reason"] = _airflow_reason(launch) if owner is dag and dag._dialect.is_airflow else launch.reason
         if owner is not dag:
             context["ti"].refresh_from_db()
@@ -130,8 +129,25 @@ def _airflow_reason(launch: Launch) -> str:
     return "timed_out" if str(launch.reason).startswith("it timed out") else "task_failure"
 
 
-def _send_output_to(path: str, *, is_new: bool) -> None:
-    """By descriptor, so that subprocesses and C libraries write there too."""
+@contextmanager
+def _own_process(order: Execute) -> Iterator[None]:
+    log = _send_output_to(order.log_path, is_new=not (order.launch.callback or order.launch.resumption))
+    with masked_output(log):
+        try:
+            with _stoppable(order.launch):
+                yield
+        finally:
+            _flush()
+
+
+def _flush() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(Exception):
+            stream.flush()
+
+
+def _send_output_to(path: str, *, is_new: bool) -> int:
+    """By descriptor, so that subprocesses and C libraries write there too. Returns a third one."""
     flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND | (os.O_TRUNC if is_new else 0)
     try:
         log = os.open(path, flags, 0o600)
@@ -140,12 +156,12 @@ def _send_output_to(path: str, *, is_new: bool) -> None:
         log = os.open(path, flags, 0o600)
     os.dup2(log, 1)
     os.dup2(log, 2)
-    os.close(log)
     if _log_handler not in logging.root.handlers:
         # Handlers that the file's own basicConfig() made would repeat each line, or leave out those below WARNING.
         logging.root.handlers[:] = [each for each in logging.root.handlers if type(each) is not logging.StreamHandler]
         logging.root.addHandler(_log_handler)
         logging.root.setLevel(min(logging.root.level, logging.INFO))
+    return log
 
 
 @contextmanager

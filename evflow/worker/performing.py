@@ -23,7 +23,7 @@ from evflow.sdk.expansions import is_mappable
 from evflow.sdk.operator import BaseOperator
 from evflow.sdk.templates import Renderer, environment, template_fields_of
 from evflow.sdk.triggers import BaseTrigger
-from evflow.worker.failures import storable
+from evflow.worker.failures import describe_failure, storable
 
 log = logging.getLogger("evflow.task")
 
@@ -70,7 +70,8 @@ def run_callbacks(callbacks: Any, context: Context) -> Exception | None:
         try:
             finish(callback(context), context)
         except Exception as error:
-            log.exception("The callback %s failed.", getattr(callback, "__name__", callback))
+            name = getattr(callback, "__name__", type(callback).__name__)
+            log.error("The callback %s failed:\n%s", name, describe_failure(error).rstrip())
             errors.append(error)
     return next(iter(errors), None)
 

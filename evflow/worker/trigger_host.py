@@ -19,7 +19,7 @@ from evflow.exceptions import EvflowError
 from evflow.protocol import values
 from evflow.protocol.messages import Message, Reply, StartTrigger, StopTrigger, TriggerAnswered
 from evflow.protocol.requests import Request
-from evflow.sdk import link
+from evflow.sdk import link, secrets
 from evflow.worker.attempt import LOG_FORMAT
 from evflow.worker.channel import Channel
 from evflow.worker.failures import describe_failure, summarise
@@ -33,7 +33,7 @@ class _TaskLog(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         if path := _log_path.get():
             with open(path, "a", errors="backslashreplace") as file:
-                print(LOG_FORMAT.format(record), file=file)
+                print(secrets.mask(LOG_FORMAT.format(record)), file=file)
 
 
 class TriggerHost:
