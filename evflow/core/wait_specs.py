@@ -21,6 +21,7 @@ class Wait:
     is_check: bool = False  # whether that method only judges, and may well say "not yet"
     not_before: Instant = 0
     until: Instant | None = None  # the try fails if it still waits then
+    secrets: list[str] = field(default_factory=list)  # those in its arguments, which an answer may repeat
 
 
 @dataclass(frozen=True)

@@ -52,7 +52,8 @@ class ServerTrigger(BaseTrigger):
 
     def _wait(self, method_name: str | None, kwargs: dict[str, Any]) -> Wait:
         what, encoded = secrets.mask(self._own_wait.what), values.encode(self._event | kwargs)
-        return replace(self._own_wait, what=what, resume=method_name, kwargs=encoded)
+        hidden = secrets.within(self._own_wait.arguments)
+        return replace(self._own_wait, what=what, resume=method_name, kwargs=encoded, secrets=hidden)
 
 
 class DateTimeTrigger(ServerTrigger):

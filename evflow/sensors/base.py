@@ -126,7 +126,7 @@ class ServerSensor(BaseSensorOperator):
 
     def poke(self, context: Context) -> Any:
         """For users' subclasses, and for sensors that another task's code executes."""
-        answer: Answer = link.ask(CheckWait(self._wait(context)), Answer)
+        answer: Answer = link.ask(CheckWait(ServerTrigger(self._wait(context))._wait(None, {})), Answer)
         if answer.outcome in _ERRORS:
             raise _ERRORS[answer.outcome](answer.text)
         return answer.outcome is not None and self._judge(answer.value, context)

@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from importlib import import_module
 
+from evflow.connections.masking import hide
 from evflow.core.effects import StartWait
 from evflow.core.inputs import WaitAnswered
 from evflow.core.states import Outcome
@@ -43,9 +44,9 @@ class Waiter:
     async def check(self, order: StartWait) -> Answer:
         """For a user's own `poke` that calls a built-in one."""
         try:
-            return _storable(await (await self._probe(order.wait.kind)).check(order))
+            return _storable(await (await self._probe(order.wait.kind)).check(order), order)
         except Exception as error:
-            return _failure(error)
+            return _storable(_failure(error), order)
 
     async def run(self) -> None:
         try:
@@ -64,14 +65,14 @@ class Waiter:
             nonlocal last
             if answer != last:
                 last = answer
-                self._tell(WaitAnswered(order.attempt_id, _storable(answer)))
+                self._tell(WaitAnswered(order.attempt_id, _storable(answer, order)))
 
         try:
             if order.wait.not_before:
                 await self._surroundings.sleep_until(order.wait.not_before)
-            answer = _storable(await (await self._probe(order.wait.kind)).wait(order, say))
+            answer = _storable(await (await self._probe(order.wait.kind)).wait(order, say), order)
         except Exception as error:
-            answer = _failure(error)
+            answer = _storable(_failure(error), order)
         await self._insist(WaitAnswered(order.attempt_id, answer))
 
     async def _probe(self, kind: str) -> BaseProbe:
@@ -86,11 +87,13 @@ class Waiter:
 def _failure(error: Exception) -> Answer:
     if not isinstance(error, EvflowError):
         log.error("A wait failed unexpectedly.", exc_info=error)
-    return _storable(Answer(str(error) if isinstance(error, EvflowError) else repr(error), Outcome.FAILED))
+    return Answer(str(error) if isinstance(error, EvflowError) else repr(error), Outcome.FAILED)
 
 
-def _storable(answer: Answer) -> Answer:
+def _storable(answer: Answer, order: StartWait) -> Answer:
     """Its text may come from another system."""
+    if order.wait.secrets:
+        answer = replace(answer, text=hide(answer.text, order.wait.secrets))
     if answer.text.isprintable() and len(answer.text) <= _LONGEST_TEXT:
         return answer
     line = " ".join(answer.text[: 2 * _LONGEST_TEXT].split())[:_LONGEST_TEXT]

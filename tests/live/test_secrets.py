@@ -1,0 +1,106 @@
+"""Secrets stay out of logs, rendered fields and errors."""
+
+import json
+
+from support.project import is_alive, until
+
+PASSWORD = "hun/ter'22é"
+
+
+def test_secrets_are_masked_wherever_a_task_shows_them(project):
+    project.env |= {
+        "EVFLOW_CONN_DB": json.dumps({"conn_type": "db", "password": PASSWORD, "extra": {"apiKey": "k-12345"}}),
+        "EVFLOW_VAR_API_TOKEN": "t0ps3cret",
+        "EVFLOW_VAR_CONFIG": '{"user": "anna", "db": {"pwd": "inner-one"}}',
+    }
+    project.serve("""
+        import logging, multiprocessing, subprocess
+        from evflow.sdk.triggers import BaseTrigger
+        from evflow.sensors.filesystem import FileSensor
+
+        def token(): return Variable.get("api_token")
+
+        class Chatty(BaseTrigger):
+            def serialize(self): return f"{__name__}.Chatty", {}
+            async def run(self):
+                self.log.info("using %s", token())
+                raise ValueError(token())
+                yield
+
+        class Deferring(BaseOperator):
+            def execute(self, context): self.defer(trigger=Chatty(), method_name=None)
+
+        with DAG("d"):
+            @task(on_failure_callback=lambda context: print("callback", context["exception"]))
+            def shows():
+                print("before")
+                db = Connection.get("db")
+                print(db.password, db.extra_dejson, db.get_uri(), json.dumps(db.password))
+                logging.warning("logged %s", token())
+                subprocess.run(["echo", "child", token()])
+                for letter in token():
+                    os.write(2, letter.encode())
+                    time.sleep(0.005)
+                fork = multiprocessing.get_context("fork").Process(target=lambda: print("", Variable.get("config")))
+                fork.start()
+                fork.join()
+                raise ValueError(token())
+
+            @task
+            def killed():
+                print(token(), "x" * 200_000, "last words t0p", end="")
+                os.killpg(0, 9)
+
+            @task
+            def plain():
+                return os.path.isfile("/dev/stdout")
+
+            @task
+            def leaves_a_writer():
+                print(token())
+                subprocess.Popen(["bash", "-c", "for i in $(seq 3000); do echo more; sleep 0.01; done"])
+                return os.path.isfile("/dev/stdout")
+
+            shows(), killed(), plain(), leaves_a_writer()
+            BashOperator(task_id="bash", bash_command="echo {{ var.value.api_token }}; echo done")
+            FileSensor(task_id="sensor", filepath="{{ var.value.api_token }}.csv")
+            Deferring(task_id="trigger")
+    """)
+    project.write("t0ps3cret.csv")
+    run = project.run("d")
+    until(lambda: "callback ***\n" in project.log(run, "shows"))
+    lines = project.log(run, "shows").splitlines()
+    assert lines[:2] == ["before", """*** {'apiKey': '***'} db://:***@/?apiKey=*** "***\""""]
+    assert lines[2].endswith("logged ***")
+    assert lines[3:5] == ["child ***", '*** {"user": "anna", "db": {"pwd": "***"}}']
+    until(lambda: project.log(run, "killed").startswith(f"*** {'x' * 200_000} last words t0p\n"))
+    assert (project.result(run, "plain"), project.result(run, "leaves_a_writer")) == (True, False)
+    assert project.log(run, "bash") == "***\ndone\n"
+    assert "/***.csv" in project.log(run, "sensor")
+    assert "using ***" in project.log(run, "trigger")
+    shown = json.dumps(project.tasks(run)) + project.output + project.cli("runs", "d")
+    stored = "".join(path.read_text() for path in (project / ".evflow/logs").rglob("*") if path.is_file())
+    assert "ValueError: ***" in shown
+    assert "ValueError: ***" in stored
+    assert "t0ps3cret" not in shown + stored
+
+
+def test_a_secret_that_the_import_fetched_is_masked_and_the_filter_ends_with_the_server(project):
+    project.env["EVFLOW_VAR_API_TOKEN"] = "t0ps3cret"
+    project.serve("""
+        TOKEN = Variable.get("api_token")
+        with DAG("d"):
+            @task
+            def t():
+                print(TOKEN)
+                note("filter", int(Path(f"/proc/self/task/{os.getpid()}/children").read_text()))
+                wait_for("never")
+            t()
+    """)
+    project.dag_file("raise ValueError(Variable.get('api_token'))", "broken.py")
+    assert until(project.import_errors)["broken.py"].endswith("ValueError: ***\n")
+    run = project.trigger("d")
+    [pid] = project.notes("filter", 1)
+    assert until(lambda: project.log(run, "t")) == "***\n"
+    project.kill()
+    until(lambda: not is_alive(pid))
