@@ -78,6 +78,6 @@ add("compat.timetables", "_DataIntervalTimetable=DataIntervalTimetable", "timeta
 
 # Extensions
 add("hooks.base", "BaseHook", "hooks.base hooks.base_hook sdk sdk.bases.hook")
-add("compat.bases", "BaseNotifier", "notifications.basenotifier sdk sdk.bases.notifier")
+add("notifiers.base", "BaseNotifier", "notifications.basenotifier sdk sdk.bases.notifier")
 add("compat.bases", "LoggingMixin", ". utils.log.logging_mixin sdk.definitions._internal.logging_mixin")
 add("compat.plugins", "AirflowPlugin", "plugins_manager")

@@ -1,0 +1,52 @@
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import jinja2
+
+from evflow.hooks.smtp import send_email
+from evflow.sdk.context import Context
+from evflow.sdk.operator import BaseOperator
+from evflow.sdk.templates import Renderer, environment
+
+__all__ = ["EmailOperator"]
+
+
+class EmailOperator(BaseOperator):
+    """Sends a mail. In evflow's own DAGs, what a template puts into `html_content` is text unless marked `|safe`."""
+
+    template_fields: Sequence[str] = ("to", "cc", "bcc", "from_email", "subject", "html_content", "files")
+    template_ext: Sequence[str] = (".html",)
+    ui_color = "#e6faf9"
+
+    def __init__(
+        self,
+        *,
+        to: str | Sequence[str],
+        subject: str,
+        html_content: str,
+        files: Sequence[str] | None = None,
+        cc: str | Sequence[str] | None = None,
+        bcc: str | Sequence[str] | None = None,
+        from_email: str | None = None,
+        custom_headers: Mapping[str, Any] | None = None,
+        conn_id: str | None = None,
+        mime_subtype: str = "mixed",
+        mime_charset: str = "utf-8",
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.to, self.cc, self.bcc, self.from_email = to, cc, bcc, from_email
+        self.subject, self.html_content, self.files = subject, html_content, files or []
+        self.custom_headers, self.conn_id = custom_headers, conn_id
+
+    def render_template_fields(self, context: Context, jinja_env: jinja2.Environment | None = None) -> None:
+        """Only the content can name a template file: report.html among the files is an attachment."""
+        jinja = environment(self._dag, as_text=True).overlay(autoescape=not self._dialect.is_airflow)
+        renderer = Renderer(self._dag, context, self.template_ext, self._data, jinja_env or jinja)
+        content, self.html_content = renderer.render(self.html_content), ""
+        Renderer(self._dag, context, (), self._data, jinja_env).render_fields(self)
+        self.html_content = content
+
+    def execute(self, context: Context) -> None:
+        options = {name: getattr(self, name) for name in ("cc", "bcc", "from_email", "custom_headers", "conn_id")}
+        send_email(self.to, self.subject, self.html_content, self.files, **options)

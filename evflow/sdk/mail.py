@@ -1,0 +1,173 @@
+"""Composing mail, and handing it to the mail server."""
+
+import logging
+import mimetypes
+import os
+import re
+import smtplib
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass, replace
+from email.message import EmailMessage
+from email.policy import SMTP
+from email.utils import formatdate, make_msgid
+from pathlib import Path
+from ssl import SSLCertVerificationError, SSLContext, create_default_context
+from typing import Any
+
+from evflow.exceptions import EvflowError, NotFoundError
+from evflow.sdk.connections import Connection
+from evflow.sdk.context import is_test
+from evflow.sdk.settings import server_settings
+
+log = logging.getLogger("evflow.task")
+
+Addresses = str | Iterable[str] | None
+
+DEFAULT_CONN_ID = "smtp_default"
+
+_POLICY = SMTP.clone(cte_type="7bit")
+
+
+@dataclass(frozen=True)
+class MailServer:
+    """Its fields are the settings whose names start with smtp_."""
+
+    host: str
+    port: int
+    starttls: bool
+    ssl: bool
+    user: str
+    password: str
+    mail_from: str
+    timeout: float
+
+    @classmethod
+    def find(cls, conn_id: str | None = None) -> "MailServer":
+        """The settings, but for what the connection says."""
+        server = cls(**{name[5:]: value for name, value in server_settings().items() if name.startswith("smtp_")})
+        try:
+            connection = Connection.get(conn_id or DEFAULT_CONN_ID)
+        except NotFoundError:
+            if conn_id in (None, DEFAULT_CONN_ID):
+                return server
+            raise
+        extra = connection.extra_dejson
+        server = replace(server, mail_from=extra.get("from_email") or server.mail_from)
+        if connection.login or connection.host:  # the password of the settings is for their host only
+            server = replace(server, user=connection.login or "", password=connection.password or "")
+        if not connection.host:
+            return server
+        no_ssl, no_tls = (str(extra.get(name)).lower() in ("true", "1") for name in ("disable_ssl", "disable_tls"))
+        port = connection.port or (465 if not no_ssl else 25 if no_tls else 587)
+        uses_ssl, timeout = not no_ssl and port not in (25, 587), float(extra.get("timeout", server.timeout))
+        return replace(server, host=connection.host, port=port, ssl=uses_ssl, starttls=not no_tls, timeout=timeout)
+
+    @contextmanager
+    def session(self) -> Iterator[smtplib.SMTP]:
+        trusted = create_default_context()  # smtplib by itself checks no certificate
+        try:
+            with closing(self._connect(trusted)) as client:
+                if self.starttls and not self.ssl:
+                    client.starttls(context=trusted)
+                if self.user:
+                    client.login(self.user, self.password)
+                yield client
+                with suppress(OSError):  # the mail has been accepted by now
+                    client.quit()
+        except (OSError, UnicodeError) as error:
+            raise EvflowError(f"The mail server {self.host}:{self.port} {_trouble(error)}.") from None
+
+    def _connect(self, trusted: SSLContext) -> smtplib.SMTP:
+        if self.ssl:
+            return smtplib.SMTP_SSL(self.host, self.port, timeout=self.timeout, context=trusted)
+        return smtplib.SMTP(self.host, self.port, timeout=self.timeout)
+
+
+def compose(
+    to: Addresses,
+    subject: object,
+    body: object,
+    subtype: str = "html",
+    files: Iterable[str | os.PathLike[str]] = (),
+    headers: Mapping[str, Any] | None = None,
+) -> EmailMessage:
+    message = EmailMessage(_POLICY)
+    for name, value in {"To": to, "Subject": str(subject), **(headers or {})}.items():
+        _set_header(message, name, value)
+    if not any(name in message for name in ("To", "Cc", "Bcc")):
+        raise EvflowError("A mail needs at least one recipient.")
+    message.set_content(str(body).encode(errors="replace").decode(), subtype)
+    for path in map(Path, files):
+        kind, packing = mimetypes.guess_type(path)
+        is_plain = kind and not packing and not kind.startswith(("message/", "multipart/"))
+        main, _, sub = (str(kind) if is_plain else "application/octet-stream").partition("/")
+        message.add_attachment(path.read_bytes(), main, sub, filename=_line(path.name))
+    return message
+
+
+def send(message: EmailMessage, conn_id: str | None = None, *, dryrun: bool = False) -> None:
+    """A test sends nothing."""
+    fields = [field for name in ("To", "Cc", "Bcc") for field in message.get_all(name, [])]
+    recipients = [address.addr_spec for field in fields for address in field.addresses]
+    summary = f"{str(message['Subject'] or '')!r} to {', '.join(recipients)}"
+    if dryrun or is_test():
+        log.info("This is a test, so the mail %s is not sent.", summary)
+        return
+    server = MailServer.find(conn_id)
+    if "From" not in message:
+        _set_header(message, "From", server.mail_from)
+    for name, value in {"Date": formatdate(), "Message-ID": make_msgid(domain=_domain(message))}.items():
+        if name not in message:
+            message[name] = value
+    with server.session() as client:
+        refused = client.send_message(message, to_addrs=recipients)
+    log.info("Sent the mail %s.", summary)
+    for address, (code, reason) in refused.items():  # failing would send it to the others again
+        log.warning("The mail server refused %s: %s %s", address, code, reason.decode(errors="replace"))
+
+
+def _domain(message: EmailMessage) -> str:
+    return str(message["From"].addresses[0].domain)
+
+
+def _set_header(message: EmailMessage, name: str, value: Any) -> None:
+    if not re.fullmatch(r"[A-Za-z0-9_-]+", name):
+        raise EvflowError(f"{name!r} cannot be the name of a mail's header.")
+    if name.lower() in ("from", "to", "cc", "bcc", "reply-to"):
+        value = _addresses(value)
+    if value:
+        del message[name]
+        message[name] = _line(value)
+
+
+def _addresses(given: Addresses) -> str:
+    """Of a list, or of a text with commas or semicolons."""
+    items = [given or ""] if isinstance(given, str | None) else list(map(str, given))
+    parts = [part for item in items for part in re.findall(r'(?:"[^"]*"|[^,;])+', item) if part.strip()]
+    for part in parts:
+        if not re.fullmatch(r'(?:"[^"]*"|[^<>@:"\\]*) ?<[^\s<>@:]+@[^\s<>@:]+>|[^\s<>@:]+@[^\s<>@:]+', _line(part)):
+            raise EvflowError(f"{part.strip()!r} is not a mail address.")
+    return ", ".join(parts)
+
+
+def _line(text: object) -> str:
+    """What looks like an encoded word would be decoded, and could then hold a line break after all."""
+    return " ".join(str(text).encode(errors="replace").decode().split()).replace("=?", "= ?")
+
+
+def _trouble(error: Exception) -> str:
+    match error:
+        case smtplib.SMTPAuthenticationError():
+            return f"refused the user or the password ({error.smtp_code})"
+        case smtplib.SMTPRecipientsRefused():
+            return f"refused every recipient: {error.recipients}"
+        case smtplib.SMTPResponseException(smtp_error=bytes(text)):
+            return f"answered {error.smtp_code} {text.decode(errors='replace')}"
+        case smtplib.SMTPNotSupportedError():
+            return f"lacks what was asked of it: {error} Check smtp_starttls and smtp_user"
+        case SSLCertVerificationError():
+            return f"has a certificate that is not trusted: {error.verify_message}. SSL_CERT_FILE names whom to trust"
+        case UnicodeError():
+            return "cannot be given a user or a password that is not ASCII"
+    return f"cannot be reached: {error}. Check the settings smtp_host, smtp_port and smtp_ssl"
