@@ -18,6 +18,7 @@ from evflow.core.trigger_rules import TriggerRule
 from evflow.core.wait_specs import Sensing, Wait
 from evflow.exceptions import DagError, TaskDeferred
 from evflow.sdk import arguments, dialects, registry, scopes
+from evflow.sdk.alerts import alert_mail
 from evflow.sdk.calling import finish
 from evflow.sdk.context import Context
 from evflow.sdk.datasets import Dataset, DatasetPattern
@@ -82,6 +83,9 @@ class BaseOperator(Member, metaclass=OperatorType):
     map_index_template: str | None
     task_display_name: str | None
     queue: str
+    email: str | Iterable[str] | None
+    email_on_retry: bool
+    email_on_failure: bool
 
     def __init__(
         self,
@@ -255,7 +259,9 @@ class BaseOperator(Member, metaclass=OperatorType):
         return None
 
     def _callbacks(self, name: str) -> list[Callable[[Context], Any]]:
-        return arguments.as_list(getattr(self, name) or None)
+        mails = {"on_failure_callback": self.email_on_failure, "on_retry_callback": self.email_on_retry}
+        own = arguments.as_list(getattr(self, name) or None)
+        return [alert_mail, *own] if self.email and mails.get(name) else own
 
     def _overrides(self, *methods: str) -> bool:
         """Whether a user's subclass has its own version of any of them."""
@@ -302,7 +308,6 @@ _PLACE = ("task_id", "_dag", "task_group", "upstream_task_ids", "downstream_task
 _KEPT_AS_GIVEN = set(argument_names(BaseOperator)) - {"dag", "task_group", "params", "pre_execute", "post_execute"}
 # The value that asks for nothing, and why any other does nothing.
 _WITHOUT_EFFECT: dict[str, tuple[object, str]] = {
-    "email": (None, "no mail is sent"),
     "queue": ("default", "every task runs on the server's machine"),
     "executor": (None, "every task runs on the server's machine"),
     "executor_config": (None, "every task runs on the server's machine"),
