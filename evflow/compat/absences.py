@@ -14,6 +14,7 @@ def absence(path: str) -> str:
         return f"evflow does not have {path}. Airflow's database and its ORM are absent; use the REST API instead."
     if path.startswith("airflow.providers.") and not path.startswith("airflow.providers.standard"):
         return (
-            f"evflow does not have {path}, and cannot use Airflow's providers. Call the system's own library in a task."
+            f"evflow does not have {path}, and cannot use installed providers. It has its own HTTP, SQL, SMTP and S3 "
+            "parts at their paths; for anything else, call the system's own library in a task."
         )
     return f"evflow does not have {path}. {_PAGE}"

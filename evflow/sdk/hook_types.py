@@ -13,8 +13,15 @@ from evflow.sdk.settings import server_settings
 
 # By name, so that each is imported only when it is used.
 _SHIPPED = {
+    "aws": "evflow.hooks.s3:S3Hook",
+    "email": "evflow.hooks.smtp:SmtpHook",
+    "fs": "evflow.hooks.filesystem:FSHook",
+    "http": "evflow.hooks.http:HttpHook",
+    "https": "evflow.hooks.http:HttpHook",
     "mysql": "evflow.hooks.mysql:MySqlHook",
     "postgres": "evflow.hooks.postgres:PostgresHook",
+    "s3": "evflow.hooks.s3:S3Hook",
+    "smtp": "evflow.hooks.smtp:SmtpHook",
     "sqlite": "evflow.hooks.sqlite:SqliteHook",
 }
 

@@ -8,7 +8,7 @@ from support.project import EVFLOW
 
 FOLDER = Path(__file__).parents[1] / "conformance"
 # These need hooks, which evflow does not have.
-BEYOND = ("sensor_http", "sensor_sql", "branch_sql", "template_files", "graph_legacy_imports")
+BEYOND = ("sensor_sql", "branch_sql", "template_files")
 
 
 def test_dags_end_as_they_do_in_airflow(project):

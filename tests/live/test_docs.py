@@ -3,7 +3,9 @@
 import re
 from pathlib import Path
 
+from support.programs import free_port
 from support.project import until
+from support.web import serving
 
 CHECKOUT = Path(__file__).parents[2]
 
@@ -57,3 +59,11 @@ def test_datasets_page(project):
     project.post("ecb://rates/eur")
     project.ended_runs("audit", 2)
     assert project.log(project.ended_runs("report")[0], "show").startswith("[('warehouse://orders', {'rows': 31}), ")
+
+
+def test_services_page(project):
+    with serving() as site:
+        project.env |= {"EVFLOW_CONN_BANK": site.url, "EVFLOW_SMTP_HOST": "127.0.0.1"}
+        project.env["EVFLOW_SMTP_PORT"] = str(free_port())
+        serve_examples(project, "docs/services.md")
+        assert project.result(project.run("rates", logical_date="2026-01-31"), "fetch")["path"] == "/rates/2026-01-31"
