@@ -3,7 +3,7 @@ import logging
 from collections.abc import Sequence
 from typing import Any
 
-from evflow.sdk.context import Context
+from evflow.sdk.context import Context, get_current_context
 from evflow.sdk.templates import Renderer, template_fields_of
 
 __all__ = ["BaseNotifier"]
@@ -22,7 +22,8 @@ class BaseNotifier:
     def notify(self, context: Context) -> Any:
         raise NotImplementedError(f"{type(self).__name__} must implement notify(self, context)")
 
-    def __call__(self, context: Context) -> Any:
+    def __call__(self, context: Context, *of_sla: Any) -> Any:
+        context = get_current_context() if of_sla else context  # an sla_miss_callback gets five other arguments
         notifier = copy.copy(self)  # one may serve as several callbacks of a task
         context = Context(context, **{name: getattr(self, name) for name in template_fields_of(self)})
         Renderer(context.get("dag"), context, self.template_ext).render_fields(notifier)

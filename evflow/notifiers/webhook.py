@@ -45,7 +45,8 @@ class WebhookNotifier(BaseNotifier):
 
     def _report(self, context: Context) -> dict[str, Any]:
         facts = alerts.facts_of(context)
-        usual = f"{alerts.headline(facts)} in {facts['run_id']}" + (f": {facts['reason']}" if facts["reason"] else "")
+        what = " in ".join(filter(None, [alerts.headline(facts), facts["run_id"]]))
+        usual = ": ".join(filter(None, [what, facts["reason"]]))
         # Chat services read <...> as a link or a mention.
         return {"text": html.escape(secrets.mask(str(self.text or usual)), quote=False), **facts}
 

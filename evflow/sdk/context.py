@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, MutableMapping
 from contextlib import contextmanager
 from typing import Any
 
+from evflow.core.records import Launch
 from evflow.exceptions import EvflowError
 
 # A function's parameters of these names are filled in when its task runs.
@@ -36,8 +37,8 @@ class Lazy:
 class Context(MutableMapping[str, Any]):
     def __init__(self, values: Mapping[str, Any] | None = None, /, **more: Any) -> None:
         self._values: dict[str, Any] = {**(values._values if isinstance(values, Context) else values or {}), **more}
-        # The context of a DAG's callback has one of the run's tasks in it too.
-        self.is_of_run: bool = isinstance(values, Context) and values.is_of_run
+        # What a callback is called for. The keys do not tell, since a DAG's callback gets a task's too.
+        self._callback: Launch | None = values._callback if isinstance(values, Context) else None
 
     def __getitem__(self, key: str) -> Any:
         if isinstance(value := self._values[key], Lazy):

@@ -92,7 +92,7 @@ class Runner:
 
     def _run_callback(self, launch: Launch, dag: DAG) -> AttemptEnded:
         callbacks, context = prepare_alert(launch, dag) if launch.alert else self._prepare_callback(launch, dag)
-        context["test_mode"] = self.test_mode
+        context["test_mode"], context._callback = self.test_mode, launch
         with current(context):
             error = run_callbacks(callbacks, context)
         if error:
@@ -102,7 +102,6 @@ class Runner:
     def _prepare_callback(self, launch: Launch, dag: DAG) -> tuple[Any, Context]:
         owner = dag.task_dict.get(launch.task_id, dag)
         context = self._context or _callback_context(launch, dag)
-        context.is_of_run = owner is dag
         context["reason"] = _airflow_reason(launch) if owner is dag and dag._dialect.is_airflow else launch.reason
         if owner is not dag:
             context["ti"].refresh_from_db()

@@ -192,9 +192,13 @@ def test_webhook(project, site):
 
         with DAG("trial", on_success_callback=WebhookNotifier(os.environ["URL"] + "/of_trial")):
             EmptyOperator(task_id="t")
+
+        with DAG("slow", sla_miss_callback=WebhookNotifier(os.environ["URL"] + "/of_sla")):
+            stale = Dataset("shop://orders", expect_every=0.1, on_late=WebhookNotifier(os.environ["URL"] + "/of_data"))
+            task(lambda: wait_for("go"), task_id="t", sla=timedelta(seconds=0.1), outlets=[stale])()
     """)
     assert "on_success_callback" in project.cli("dags", "test", "trial")
-    assert not site.requests
+    assert not site.seen("/of_trial")
     run = project.run("d", dag_run_id="r")
     of_task, of_run, own = (until(lambda: site.seen(path))[0] for path in ["/of_task", "/of_run", "/own"])  # noqa: B023
     assert json.loads(of_task.body) == {
@@ -204,6 +208,7 @@ def test_webhook(project, site):
         "task_id": "t",
         "map_index": -1,
         "try_number": 1,
+        "dataset": None,
         "state": "failed",
         "reason": 'ValueError: <!channel> "***"',
         "log_url": f"http://127.0.0.1:{project.port}/api/v1/{run_path(run)}/taskInstances/t/logs/1",
@@ -211,3 +216,8 @@ def test_webhook(project, site):
     assert json.loads(of_run.body)["text"].startswith("d failed in r: ")
     assert (json.loads(own.body), own.headers["Authorization"]) == ({"why": 'ValueError: <!channel> "***"'}, LOGIN)
     assert "The callback WebhookNotifier failed" in project.log(run, "t")
+
+    project.trigger("slow", dag_run_id="s")
+    for path, text in [("/of_data", "shop://orders is late: "), ("/of_sla", "slow is late in s: ")]:
+        assert json.loads(until(lambda: site.seen(path))[0].body)["text"].startswith(text)  # noqa: B023
+    project.write("go")
