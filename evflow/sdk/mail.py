@@ -27,6 +27,8 @@ Addresses = str | Iterable[str] | None
 DEFAULT_CONN_ID = "smtp_default"
 
 _POLICY = SMTP.clone(cte_type="7bit")
+_ADDRESS = r"[\w.!#$%&'*+/=?^`{|}~-]+@[\w-]+(?:\.[\w-]+)*"
+_MAILBOX = re.compile(rf'{_ADDRESS}|(?:"[^"\\]*" ?|(?:[^<>@:"\\()\[\]]|\([\w .-]*\))*)<{_ADDRESS}>')
 
 
 @dataclass(frozen=True)
@@ -146,7 +148,7 @@ def _addresses(given: Addresses) -> str:
     items = [given or ""] if isinstance(given, str | None) else list(map(str, given))
     parts = [part for item in items for part in re.findall(r'(?:"[^"]*"|[^,;])+', item) if part.strip()]
     for part in parts:
-        if not re.fullmatch(r'(?:"[^"]*"|[^<>@:"\\]*) ?<[^\s<>@:]+@[^\s<>@:]+>|[^\s<>@:]+@[^\s<>@:]+', _line(part)):
+        if not _MAILBOX.fullmatch(_line(part)):
             raise EvflowError(f"{part.strip()!r} is not a mail address.")
     return ", ".join(parts)
 
