@@ -85,6 +85,7 @@ def callback_ended(state: State, report: CallbackEnded) -> None:
     del state.callbacks[callback.id]
     state.save(Deletion(Callback, {"id": callback.id}))
     if report.outcome is not Outcome.SUCCESS:
-        owner = f"task {order.task_id}" if order.task_id else "the DAG"
-        text = f"{order.run.dag_id} {order.run.run_id}: the {order.callback} of {owner} failed: {report.reason}"
+        owner = f"task {order.task_id}" if order.task_id else (order.alert or {}).get("uri", "the DAG")
+        where = f"{order.run.dag_id} {order.run.run_id}".rstrip()
+        text = f"{where}: the {order.callback} of {owner} failed: {report.reason}"
         state.emit(Notice(text, is_warning=True))

@@ -9,6 +9,7 @@ from evflow.core.instants import Instant
 from evflow.core.records import Connection
 from evflow.core.states import Outcome
 from evflow.core.wait_specs import Answer, Sensing
+from evflow.exceptions import EvflowError
 from evflow.waits.watcher import Watcher
 
 Say = Callable[[Answer], None]
@@ -37,7 +38,10 @@ class BaseProbe:
         """Until there is an answer with an outcome. `say` takes the others."""
         sensing, around = order.sensing or Sensing(), self.surroundings
         while True:
-            answer = await self.check(order)
+            try:
+                answer = await self.check(order)
+            except EvflowError as error:
+                answer = Answer(str(error), Outcome.FAILED)
             if answer.outcome is Outcome.FAILED and sensing.ignores_errors:
                 answer = replace(answer, outcome=None)
             if answer.outcome:

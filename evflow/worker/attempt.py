@@ -15,6 +15,7 @@ from evflow.core.instants import SECOND
 from evflow.core.records import Launch
 from evflow.core.states import FAILED_TASK_STATES, Outcome, RunState
 from evflow.exceptions import EvflowError, FailTask, SkipTask, TaskKilled, TaskTimeout
+from evflow.protocol.logs import open_log
 from evflow.protocol.messages import Execute, Report
 from evflow.protocol.roster import members
 from evflow.sdk.context import Context, current
@@ -147,12 +148,7 @@ def _flush() -> None:
 
 def _send_output_to(path: str, *, is_new: bool) -> int:
     """By descriptor, so that subprocesses and C libraries write there too. Returns a third one."""
-    flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND | (os.O_TRUNC if is_new else 0)
-    try:
-        log = os.open(path, flags, 0o600)
-    except FileNotFoundError:
-        os.makedirs(os.path.dirname(path), exist_ok=True)
-        log = os.open(path, flags, 0o600)
+    log = open_log(path, is_new=is_new)
     os.dup2(log, 1)
     os.dup2(log, 2)
     if _log_handler not in logging.root.handlers:

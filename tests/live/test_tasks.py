@@ -268,18 +268,19 @@ def test_a_background_child_that_keeps_the_output_open_does_not_hold_up_its_task
 CRASHING = (
     FAMILY
     + """
-    def helper_pid():
+    def forebears():
         line = [os.getpid()]
         while "evflow.worker" in Path(f"/proc/{line[-1]}/cmdline").read_text():
             line.append(int(subprocess.getoutput(f"ps -o ppid= -p {line[-1]}")))
-        return line[-2]
+        return line[1:-1]
     done = Dataset("test://done")
     with DAG("slow"):
         @task(outlets=[done])
         def work():
             earlier = [pid for line in open("pids") for pid in json.loads(line)] if Path("pids").exists() else []
             note("overlap", "".join(subprocess.getoutput(f"ps -o stat= -p {pid} | grep -v Z") for pid in earlier))
-            note("helper", helper_pid())
+            note("helper", forebears()[-1])
+            note("forebears", forebears())
             family(stubborn=True)
         work()
     with DAG("consumer", schedule=done):
@@ -309,10 +310,10 @@ def test_the_servers_end_ends_its_tasks_and_a_restart_finishes_the_run(project, 
 
 def test_a_restart_ends_tasks_that_outlived_both_the_server_and_its_helper(project):
     run = project.serve(CRASHING, dags=2).trigger("slow")
-    (pids,), (helper,) = project.notes("pids", 1), project.notes("helper")
-    os.kill(helper, signal.SIGSTOP)
-    project.process.send_signal(signal.SIGSTOP)
-    for pid in (helper, pids[0]):  # which leaves the task's group without its leader
+    (pids,), (forebears,) = project.notes("pids", 1), project.notes("forebears")
+    for pid in (*forebears, project.process.pid):
+        os.kill(pid, signal.SIGSTOP)
+    for pid in (*forebears, pids[0]):  # which leaves the task's session without its leader
         os.kill(pid, signal.SIGKILL)
     project.kill()
     assert is_alive(pids[2])
