@@ -1,5 +1,7 @@
 """How a wait ends: with an answer, or with a deadline."""
 
+from dataclasses import replace
+
 from evflow.core import attempts, callbacks, deferrals, instances, tasks
 from evflow.core.inputs import AttemptEnded, ExpiryDue, WaitAnswered
 from evflow.core.instants import SECOND
@@ -16,6 +18,9 @@ def wait_answered(state: State, report: WaitAnswered) -> None:
 def take_answer(state: State, task: LiveTask, answer: Answer) -> None:
     assert task.record.waiting
     wait = task.record.waiting.wait
+    if answer.judge:
+        wait = replace(wait, resume=answer.judge, is_check=True)
+        task.record.waiting = replace(task.record.waiting, wait=wait)
     if answer.outcome is None or (answer.outcome is Outcome.SUCCESS and not wait.is_check):
         deferrals.note_answer(state, task, answer.text)
     if answer.outcome is Outcome.SUCCESS and wait.resume:

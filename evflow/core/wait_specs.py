@@ -58,6 +58,7 @@ class Answer:
     text: str
     outcome: Outcome | None = None  # None to go on waiting, SUCCESS once it is there
     value: Json = None  # for the method that resumes, as `event`
+    judge: str | None = None  # with SUCCESS: the method that must check after all, whatever the wait says
 
 
 @dataclass(frozen=True)
