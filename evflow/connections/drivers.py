@@ -7,6 +7,8 @@ from typing import Any
 
 from evflow.exceptions import EvflowError
 
+CONNECT_TIMEOUT_S = 10
+
 
 def driver(module: str, requirement: str | None = None) -> Any:
     """The module. `requirement` is what pip calls it, if that differs."""

@@ -70,6 +70,18 @@ def to_uri(connection: Connection) -> str:
     return f"{uri}?{urlencode(extra if is_flat else {_WHOLE_EXTRA: connection.extra})}"
 
 
+def to_url(connection: Connection, query: dict[str, str]) -> str:
+    """For a database's own libraries, which read no extra and want an IPv6 address in brackets."""
+    host = connection.host or ""
+    if host.startswith("/"):  # the folder of a socket
+        host, query = "", {"host": host} | query
+    password = f":{quote(connection.password, safe='')}" if connection.password else ""
+    user = f"{quote(connection.login or '', safe='')}{password}@" if connection.login or password else ""
+    address = (f"[{host}]" if ":" in host else host) + (f":{connection.port}" if connection.port else "")
+    url = f"{connection.conn_type}://{user}{address}/{quote(connection.schema or '', safe='')}"
+    return f"{url}?{urlencode(query, quote_via=quote)}" if query else url
+
+
 def extra_of(text: str | None) -> dict[str, Any]:
     """Empty unless the text is a JSON object."""
     try:

@@ -7,12 +7,10 @@ from pathlib import Path
 from support.project import EVFLOW
 
 FOLDER = Path(__file__).parents[1] / "conformance"
-# These need hooks, which evflow does not have.
-BEYOND = ("sensor_sql", "branch_sql", "template_files")
 
 
 def test_dags_end_as_they_do_in_airflow(project):
-    names = [path.stem for path in FOLDER.glob("cases/*.py") if not path.stem.startswith(BEYOND)]
+    names = [path.stem for path in FOLDER.glob("cases/*.py")]
     command = [sys.executable, FOLDER / "check.py", "--evflow", EVFLOW, "--timeout", "90", "--startup-timeout", "30"]
     command += [f"-k{name}" for name in names]
     done = subprocess.run(command, cwd=project.folder, env=project.env, capture_output=True, text=True, check=False)

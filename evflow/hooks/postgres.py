@@ -1,0 +1,133 @@
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import replace
+from importlib.util import find_spec
+from typing import IO, Any
+
+from evflow.connections import forms, postgres
+from evflow.connections.drivers import driver
+from evflow.exceptions import EvflowError
+from evflow.hooks.sql import DbApiHook, cells_of
+
+__all__ = ["PostgresHook"]
+
+_IN_URL = ("host", "port", "user", "password", "dbname")
+_PRIMARY_KEY = """
+SELECT attname FROM pg_index JOIN pg_attribute ON attrelid = indrelid AND attnum = ANY(indkey)
+WHERE indrelid = %s::regclass AND indisprimary ORDER BY array_position(indkey, attnum)"""
+
+
+class PostgresHook(DbApiHook):
+    conn_type = "postgres"
+    conn_name_attr = "postgres_conn_id"
+    default_conn_name = "postgres_default"
+    supports_autocommit = True
+
+    def __init__(
+        self, *args: str, options: str | None = None, enable_log_db_messages: bool = False, **kwargs: Any
+    ) -> None:
+        super().__init__(*args, **kwargs)
+        self.options, self.enable_log_db_messages = options, enable_log_db_messages
+
+    @property
+    def database(self) -> str | None:
+        return self.schema
+
+    @database.setter
+    def database(self, name: str | None) -> None:
+        self.schema = name
+
+    def get_conn(self) -> Any:
+        self.conn = postgres.connect(self._options(), self.connection_extra.get("cursor"))
+        return self.conn
+
+    def get_uri(self) -> str:
+        """It keeps what the extra says to libpq, such as `sslmode`."""
+        options = {name: str(value) for name, value in self._options().items()}
+        record = replace(self.connection._record(), conn_type="postgresql", schema=options.get("dbname"))
+        return forms.to_url(record, {name: options[name] for name in options if name not in _IN_URL})
+
+    def copy_expert(self, sql: str, filename: str | os.PathLike[str]) -> None:
+        """`COPY ... FROM STDIN` reads the file, and `COPY ... TO STDOUT` writes it."""
+        with self._session() as conn, closing(conn.cursor()) as cursor, closing(_CopyFile(filename)) as file:
+            cursor.copy_expert(sql, file)
+            file.finish()
+
+    def bulk_load(self, table: str, tmp_file: str) -> None:
+        self.copy_expert(f"COPY {table} FROM STDIN", tmp_file)
+
+    def bulk_dump(self, table: str, tmp_file: str) -> None:
+        self.copy_expert(f"COPY {table} TO STDOUT", tmp_file)
+
+    def get_table_primary_key(self, table: str, schema: str | None = None) -> list[str] | None:
+        rows = self.get_records(_PRIMARY_KEY, [f"{schema}.{table}" if schema else table])
+        return [cells_of(row)[0] for row in rows] or None
+
+    def _options(self) -> dict[str, Any]:
+        return postgres.options_of(self.connection._record(), self.schema, self.options)
+
+    @contextmanager
+    def _session(self, autocommit: bool = False) -> Iterator[Any]:
+        with super()._session(autocommit) as conn:
+            try:
+                yield conn
+            finally:
+                for notice in conn.notices if self.enable_log_db_messages else ():
+                    self.log.info("%s", notice.strip())
+
+    def _streaming_cursor(self, conn: Any, json_as_text: bool) -> Any:
+        cursor = conn.cursor("evflow_batches")
+        for name in ("json", "jsonb") if json_as_text else ():
+            cursor.adapters.register_loader(name, driver("psycopg.types.string").TextLoader)
+        return cursor
+
+    def _for_sqlalchemy(self) -> tuple[Any, dict[str, Any]]:
+        """SQLAlchemy 1 knows only psycopg2, and a project that has that installed was written for it."""
+        if find_spec("psycopg2") or driver("sqlalchemy").__version__.startswith("1."):
+            module = driver("psycopg2", "psycopg2-binary")
+        else:
+            module = postgres.psycopg()
+        return self.get_uri().replace("://", f"+{module.__name__}://", 1), {}
+
+    def _generate_insert_sql(
+        self, table: str, values: Sequence[Any], target_fields: Sequence[str], replace: bool, **kwargs: Any
+    ) -> str:
+        insert = super()._generate_insert_sql(table, values, target_fields, False)
+        if not replace:
+            return insert
+        index = kwargs.get("replace_index") or [f'"{name}"' for name in self.get_table_primary_key(table) or ()]
+        if not target_fields or not index:
+            raise EvflowError("To replace rows, give target_fields, and replace_index if the table has no primary key.")
+        keys = [index] if isinstance(index, str) else list(index)
+        changed = kwargs.get("replace_target") or [name for name in target_fields if name not in keys]
+        updates = ", ".join(f"{name} = excluded.{name}" for name in changed)
+        return f"{insert} ON CONFLICT ({', '.join(keys)}) DO {f'UPDATE SET {updates}' if updates else 'NOTHING'}"
+
+    @staticmethod
+    def _serialize_cell(cell: Any, conn: Any = None) -> Any:
+        return cell
+
+
+class _CopyFile:
+    """Opened only once the server has said which way the data goes, so that a mistake overwrites nothing."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self._path = path
+        self._file: IO[Any] | None = None
+
+    def read(self, size: int) -> Any:
+        self._file = self._file or open(self._path, "rb")  # noqa: SIM115
+        return self._file.read(size)
+
+    def write(self, data: bytes) -> None:
+        self._file = self._file or open(self._path, "wb")  # noqa: SIM115
+        self._file.write(data)
+
+    def finish(self) -> None:
+        if not self._file:  # there was no row to write
+            self.write(b"")
+
+    def close(self) -> None:
+        if self._file:
+            self._file.close()

@@ -1,0 +1,52 @@
+import re
+import sqlite3
+from typing import Any
+from urllib.parse import quote, urlencode
+
+from evflow.connections import sqlite
+from evflow.exceptions import EvflowError
+from evflow.hooks.sql import DbApiHook
+
+__all__ = ["SqliteHook"]
+
+_NO_STATEMENT = re.compile(r"(?:[\s;]|--[^\n]*|/\*.*?\*/)*+", re.DOTALL)
+
+
+class SqliteHook(DbApiHook):
+    conn_type = "sqlite"
+    conn_name_attr = "sqlite_conn_id"
+    default_conn_name = "sqlite_default"
+    supports_autocommit = True
+    _placeholder = "?"
+
+    def get_conn(self) -> sqlite3.Connection:
+        record = self.connection._record()
+        path = sqlite.path_of(record)
+        try:
+            return sqlite.connect(path, sqlite.uri_parameters(record))
+        except sqlite3.OperationalError as error:
+            raise EvflowError(f"Cannot open {path}: {error}.") from None
+
+    def get_uri(self) -> str:
+        return f"sqlite:///{sqlite.path_of(self.connection._record())}"
+
+    def set_autocommit(self, conn: Any, autocommit: bool) -> None:
+        conn.isolation_level = None if autocommit else ""
+
+    def get_autocommit(self, conn: Any) -> bool:
+        return conn.isolation_level is None
+
+    @staticmethod
+    def split_sql_string(sql: str) -> list[str]:
+        statements = [""]
+        for piece in re.split("(?<=;)", sql):
+            statements[-1] += piece
+            if sqlite3.complete_statement(statements[-1]):
+                statements.append("")
+        return [each.strip() for each in statements if not _NO_STATEMENT.fullmatch(each)]
+
+    def _for_sqlalchemy(self) -> tuple[Any, dict[str, Any]]:
+        record = self.connection._record()
+        if parameters := sqlite.uri_parameters(record):
+            return f"sqlite:///file:{quote(sqlite.path_of(record))}?{urlencode(parameters | {'uri': 'true'})}", {}
+        return self.get_uri(), {}

@@ -1,0 +1,90 @@
+from collections.abc import Callable, Mapping, Sequence
+from textwrap import shorten
+from typing import Any
+
+from evflow.core.plain import Json
+from evflow.core.wait_specs import Wait
+from evflow.exceptions import DagError, EvflowError
+from evflow.hooks.sql import DbApiHook, Parameters, cells_of, database_hook
+from evflow.protocol import values
+from evflow.sdk import secrets
+from evflow.sdk.context import Context
+from evflow.sensors.base import ServerSensor
+
+__all__ = ["SqlSensor"]
+
+
+class SqlSensor(ServerSensor):
+    """Waits until the first cell of a query's first row is true.
+
+    `selector` picks something else from that row, and `failure` and then `success` judge what it has picked.
+    """
+
+    template_fields: Sequence[str] = ("sql", "parameters", "conn_id", "hook_params")
+    template_ext: Sequence[str] = (".sql", ".hql")
+    ui_color = "#7c7287"
+
+    def __init__(
+        self,
+        *,
+        conn_id: str,
+        sql: str,
+        parameters: Parameters = None,
+        success: Callable[[Any], Any] | None = None,
+        failure: Callable[[Any], Any] | None = None,
+        selector: Callable[[Any], Any] | None = None,
+        fail_on_empty: bool = False,
+        hook_params: Mapping[str, Any] | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        for name, function in {"success": success, "failure": failure, "selector": selector}.items():
+            if function is not None and not callable(function):
+                raise DagError(f"{name} must be a function, not {function!r}.")
+        self.conn_id, self.sql, self.parameters, self.hook_params = conn_id, sql, parameters, hook_params
+        self.success, self.failure, self.selector, self.fail_on_empty = success, failure, selector, fail_on_empty
+
+    def _get_hook(self) -> DbApiHook:
+        return database_hook(self.conn_id, self.hook_params)
+
+    def _wait(self, context: Context | None) -> Wait:
+        if not isinstance(self.sql, str) or not self.sql.strip():
+            raise DagError(f"A SqlSensor's sql must be the text of one query, not {self.sql!r}.")
+        arguments = {
+            "conn_id": self.conn_id,
+            "sql": self.sql,
+            "parameters": _encoded(self.parameters),
+            "hook_params": {name: str(value) for name, value in (self.hook_params or {}).items() if value},
+            "fail_on_empty": bool(self.fail_on_empty),
+            "is_judged": self._needs_judging(),
+            "has_own_hook": self._overrides("_get_hook"),
+        }
+        return Wait("sql", f"a query on {self.conn_id}: {shorten(secrets.mask(self.sql), 120)}", arguments)
+
+    def _needs_judging(self) -> bool:
+        return any((self.success, self.failure, self.selector))
+
+    def _judge(self, value: Any, context: Context) -> Any:
+        match value:
+            case {"row": str(row)}:
+                return self._judge_row(values.decode(row))
+            case {"needs_hook": True}:
+                if rows := self._get_hook().get_records(self.sql, self.parameters):
+                    return self._judge_row(rows[0])
+                if self.fail_on_empty:
+                    raise EvflowError("the query returned no row, and fail_on_empty is set")
+                return False
+        return not self._needs_judging()  # which it may have come to need since the wait began
+
+    def _judge_row(self, row: Any) -> Any:
+        cell = self.selector(row) if self.selector else cells_of(row)[0]
+        if self.failure and self.failure(cell):
+            raise EvflowError(f"its failure criterion is met by {cell!r}")
+        return self.success(cell) if self.success else bool(cell)
+
+
+def _encoded(parameters: Parameters) -> Json:
+    """One by one, so that a tuple among them stays one."""
+    if isinstance(parameters, Mapping):
+        return {name: values.encode(value) for name, value in parameters.items()}
+    return [values.encode(value) for value in parameters or ()]
