@@ -2,6 +2,7 @@ import pytest
 
 pytest.register_assert_rewrite("support")
 
+from support import databases  # noqa: E402
 from support.project import Project  # noqa: E402
 from support.scheduler import Scheduler  # noqa: E402
 
@@ -36,3 +37,20 @@ def project(tmp_path):
     yield project
     if project.process:
         project.stop()
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with databases.serving(databases.Postgres) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def mysql():
+    with databases.serving(databases.MariaDb) as server:
+        yield server
+
+
+@pytest.fixture
+def sqlite(tmp_path):
+    return databases.Sqlite(tmp_path / "shop #1?.db")

@@ -1,9 +1,10 @@
 import re
 import sqlite3
 from typing import Any
-from urllib.parse import quote, urlencode
+from urllib.parse import quote
 
 from evflow.connections import sqlite
+from evflow.connections.drivers import driver
 from evflow.exceptions import EvflowError
 from evflow.hooks.sql import DbApiHook
 
@@ -46,7 +47,7 @@ class SqliteHook(DbApiHook):
         return [each.strip() for each in statements if not _NO_STATEMENT.fullmatch(each)]
 
     def _for_sqlalchemy(self) -> tuple[Any, dict[str, Any]]:
-        record = self.connection._record()
-        if parameters := sqlite.uri_parameters(record):
-            return f"sqlite:///file:{quote(sqlite.path_of(record))}?{urlencode(parameters | {'uri': 'true'})}", {}
-        return self.get_uri(), {}
+        record, make_url = self.connection._record(), driver("sqlalchemy.engine", "sqlalchemy").URL.create
+        if query := {name: str(value) for name, value in sqlite.uri_parameters(record).items()}:
+            return make_url("sqlite", database=f"file:{quote(sqlite.path_of(record))}", query=query | {"uri": "1"}), {}
+        return make_url("sqlite", database=sqlite.path_of(record)), {}

@@ -1,8 +1,11 @@
 """Which hook serves which type of connection."""
 
 import pkgutil
+import sys
 from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from evflow.core.names import did_you_mean
@@ -50,4 +53,18 @@ def _import_plugins_with(conn_type: str) -> None:
         source = path.read_bytes().lower().replace(b"-", b"_")
         if b"conn_type" in source and conn_type.encode() in source:
             name = ".".join(path.relative_to(plugins_folder(dag_folder)).with_suffix("").parts)
-            import_module(name.removesuffix(".__init__"))
+            _import(path, name.removesuffix(".__init__"))
+
+
+def _import(path: Path, name: str) -> None:
+    """By its name if that leads to it, as it does not for a plugins/redis.py beside the library."""
+    try:
+        found = find_spec(name)
+    except ModuleNotFoundError:
+        found = None
+    if found and found.origin == str(path):
+        import_module(name)
+    else:
+        module = ModuleType(f"evflow_hook_{path.stem}")
+        module.__file__, sys.modules[module.__name__] = str(path), module
+        exec(compile(path.read_bytes(), str(path), "exec", dont_inherit=True), vars(module))
