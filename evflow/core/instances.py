@@ -5,13 +5,14 @@ from evflow.core.effects import SetTimer, StopWait
 from evflow.core.inputs import ExpiryDue, PastDue, RetryDue
 from evflow.core.records import NOT_MAPPED, Attempt, Deletion, TaskInstance, XCom
 from evflow.core.state import LiveDag, LiveRun, LiveTask, State
-from evflow.core.states import FINISHED_TASK_STATES, TASK_TRANSITIONS, Outcome, TaskState
+from evflow.core.states import FAILED_TASK_STATES, FINISHED_TASK_STATES, TASK_TRANSITIONS, Outcome, TaskState
 
 
 def add(run: LiveRun, record: TaskInstance) -> LiveTask:
     task = run.tasks[record.task_id][record.map_index] = LiveTask(record, run, run.graph.tasks[record.task_id])
     _count(task, record.state, 1)
-    _note_skips(task)
+    # Only those directly downstream stay skipped through a clear. The others go by their rules again.
+    _note_skips(task, [task_id for task_id in record.skips if task_id in task.spec.downstream])
     return task
 
 
@@ -81,8 +82,10 @@ def finish(state: State, task: LiveTask, to: TaskState, reason: str | None = Non
     move(state, task, to, reason)
     _count(task, TaskState.NONE, -1)
     _count(task, to, 1)
-    _note_skips(task)
-    affected = [*task.spec.downstream, *task.record.skips]
+    skips = [task_id for task_id in task.record.skips if task_id in run.graph.tasks]
+    _note_skips(task, skips)
+    _skip_finished(state, task, skips)
+    affected = [*task.spec.downstream, *skips]
     if task.spec.is_setup:
         affected += [spec.task_id for spec in run.graph.tasks.values() if task.spec.task_id in spec.setups]
     state.tasks_to_judge.extend((run, task_id, _lane(task, task_id)) for task_id in affected)
@@ -111,7 +114,22 @@ def _count(task: LiveTask, task_state: TaskState, change: int) -> None:
             run.upstream_states[task_id][counted] += change
 
 
-def _note_skips(task: LiveTask) -> None:
-    task.record.skips = [task_id for task_id in task.record.skips if task_id in task.run.graph.tasks]
-    for task_id in task.record.skips:
-        task.run.skipped_by[task_id, _lane(task, task_id)] = task.record.task_id
+def _note_skips(task: LiveTask, skips: list[str]) -> None:
+    """An index of a mapped task speaks for that index alone, and only to the tasks directly downstream."""
+    index = task.record.map_index
+    for task_id in skips:
+        if index == NOT_MAPPED or task_id in task.spec.downstream:
+            task.run.skipped_by[task_id, index] = task.record.task_id
+
+
+def _skip_finished(state: State, task: LiveTask, skips: list[str]) -> None:
+    """A branch that is run again by itself withdraws what its earlier choice came to."""
+    run, index = task.run, task.record.map_index
+    for task_id in skips:
+        by_index = run.tasks[task_id] if (task_id, index) in run.skipped_by else {}
+        for other in by_index.values() if index == NOT_MAPPED else filter(None, [by_index.get(index)]):
+            if other.record.state in (TaskState.SUCCESS, *FAILED_TASK_STATES):
+                _count(other, other.record.state, -1)
+                set_state(state, other.record, TaskState.SKIPPED, readiness.passed_over_by(task.record.task_id))
+                _count(other, TaskState.SKIPPED, 1)
+                state.tasks_to_judge.extend((run, each, _lane(other, each)) for each in other.spec.downstream)

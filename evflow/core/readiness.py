@@ -16,12 +16,16 @@ def share_lanes(first: TaskSpec, second: TaskSpec) -> bool:
     return first.expansion is not None and first.expansion == second.expansion
 
 
+def passed_over_by(skipper: str) -> str:
+    return f"task {skipper} chose not to follow it"
+
+
 def verdict(task: LiveTask) -> Verdict:
     run, spec = task.run, task.spec
     if skipper := run.skipped_by.get(
         (spec.task_id, task.record.map_index), run.skipped_by.get((spec.task_id, NOT_MAPPED))
     ):
-        return TaskState.SKIPPED, f"task {skipper} chose not to follow it"
+        return TaskState.SKIPPED, passed_over_by(skipper)
 
     upstream = run.upstream_states[spec.task_id]
     if spec.expansion:
