@@ -63,14 +63,18 @@ def _leave_waiting(state: State, record: TaskInstance, to: TaskState, reason: st
 
 def begin_try(state: State, task: LiveTask) -> Attempt:
     record, spec, attempt_id = task.record, task.spec, state.next_id(Attempt)
-    if record.try_number:
-        state.save(Deletion(XCom, {"run": record.run, "task_id": spec.task_id, "map_index": record.map_index}))
+    forget_xcoms(state, record)
     record.try_number += 1
     record.started_at, record.ended_at, record.pid, record.log_id = state.now, None, None, attempt_id
     if spec.sensing and record.sensing_since is None:
         record.sensing_since = state.now
     which = task.run.dag.dag_id, record.task_id, record.map_index, record.try_number
     return Attempt(attempt_id, record.run, *which, state.now, attempt_id, spec.pool, spec.pool_slots)
+
+
+def forget_xcoms(state: State, record: TaskInstance) -> None:
+    if record.try_number:
+        state.save(Deletion(XCom, {"run": record.run, "task_id": record.task_id, "map_index": record.map_index}))
 
 
 def set_retry_timer(state: State, record: TaskInstance) -> None:
@@ -85,7 +89,7 @@ def finish(state: State, task: LiveTask, to: TaskState, reason: str | None = Non
     skips = [task_id for task_id in task.record.skips if task_id in run.graph.tasks]
     _note_skips(task, skips)
     _skip_finished(state, task, skips)
-    affected = [*task.spec.downstream, *skips]
+    affected = [*task.spec.downstream, *skips, *sorted(run.awaiting_length.pop(task.spec.task_id, ()))]
     if task.spec.is_setup:
         affected += [spec.task_id for spec in run.graph.tasks.values() if task.spec.task_id in spec.setups]
     state.tasks_to_judge.extend((run, task_id, _lane(task, task_id)) for task_id in affected)

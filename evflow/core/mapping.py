@@ -26,7 +26,8 @@ def expand(state: State, task: LiveTask, expansion: Expansion) -> None:
     """Give every task of the scope its instances, end this one if there can be none, or go on waiting."""
     run = task.run
     feeding = [each.record for task_id in sources(expansion.length) for each in run.tasks[task_id].values()]
-    if any(record.state not in FINISHED_TASK_STATES for record in feeding):
+    if unfinished := next((record for record in feeding if record.state not in FINISHED_TASK_STATES), None):
+        run.awaiting_length[unfinished.task_id].add(task.spec.task_id)
         return
     length = _evaluate(run, expansion.length)
     if length is None and all(record.state in (TaskState.SKIPPED, TaskState.SUCCESS) for record in feeding):
@@ -34,7 +35,7 @@ def expand(state: State, task: LiveTask, expansion: Expansion) -> None:
     elif length is None:
         instances.finish(state, task, TaskState.UPSTREAM_FAILED, "the task that it is mapped over did not succeed")
     elif length == 0:
-        instances.finish(state, task, TaskState.SKIPPED, "it is mapped over nothing")
+        _leave_out(state, task, TaskState.SKIPPED, "it is mapped over nothing")
     elif length > MAX_MAP_LENGTH:
         reason = f"it is mapped over {length:,} items and the limit is {MAX_MAP_LENGTH:,}"
         instances.finish(state, task, TaskState.FAILED, reason)
@@ -69,5 +70,11 @@ def _resize(state: State, run: LiveRun, task_id: str, length: int) -> None:
         instances.discard(state, placeholder)
     for index, task in existing.items():
         if index >= length and task.record.state is TaskState.NONE:
-            instances.finish(state, task, TaskState.REMOVED, f"it is now mapped over only {length} items")
+            _leave_out(state, task, TaskState.REMOVED, f"it is now mapped over only {length} items")
     state.tasks_to_judge.append((run, task_id, NOT_MAPPED))
+
+
+def _leave_out(state: State, task: LiveTask, to: TaskState, reason: str) -> None:
+    """What it gave before a clear would otherwise count among the results."""
+    instances.forget_xcoms(state, task.record)
+    instances.finish(state, task, to, reason)

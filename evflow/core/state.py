@@ -110,6 +110,8 @@ class LiveRun:
     upstream_states: defaultdict[str, Counter[TaskState]] = field(default_factory=lambda: defaultdict(Counter))
     skipped_by: dict[tuple[str, int], str] = field(default_factory=dict)  # NOT_MAPPED stands for every index
     expanded: set[str] = field(default_factory=set)  # scopes
+    # By the task that they are mapped over, which in a group need not be directly upstream of them.
+    awaiting_length: defaultdict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
     past_holds: dict[str, str | None] = field(default_factory=dict)  # by task id; None once its past is in order
 
     @property
