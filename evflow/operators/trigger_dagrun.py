@@ -4,7 +4,7 @@ from itertools import count
 from typing import Any, Literal
 
 from evflow.core import plain, records
-from evflow.core.instants import Interval
+from evflow.core.instants import Interval, iso
 from evflow.core.wait_specs import OTHER_DAG, Wait
 from evflow.exceptions import EvflowError, RunAlreadyExists, SkipTask
 from evflow.protocol.documents import check_document
@@ -61,6 +61,7 @@ class TriggerDagRunOperator(BaseOperator):
     def execute(self, context: Context) -> None:
         run = self._trigger(context)
         if context.get("task") is self:
+            context["ti"].xcom_push("trigger_logical_date_iso", iso(run.logical_date))
             context["ti"].xcom_push("trigger_run_id", run.run_id)
         if str(self.wait_for_completion).lower() not in ("true", "1"):
             return

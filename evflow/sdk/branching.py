@@ -14,7 +14,8 @@ class SkipMixin:
     def skip(self, *args: Any, tasks: Iterable[BaseOperator] | None = None, **_: Any) -> None:
         """`tasks` may also come last by position. What Airflow takes before it names the run that is running."""
         chosen = tasks if tasks is not None else args[2] if len(args) > 2 else args[-1]
-        get_current_context()["ti"]._skips += [task.task_id for task in chosen]
+        if skipped := [task.task_id for task in chosen]:
+            _skip(get_current_context()["ti"], skipped, {"skipped": skipped})
 
     @staticmethod
     def skip_all_except(ti: TaskInstance, branch_task_ids: str | Iterable[str] | None) -> None:
@@ -30,4 +31,11 @@ class SkipMixin:
                 raise EvflowError(f"The branch chose {name!r}, which is no task id of this DAG.{hint}")
             for task in (dag.task_dict.get(name) or dag.task_group_dict[name])._roots():
                 followed |= {task.task_id, *task.get_flat_relative_ids()}
-        ti._skips += sorted(ti.task.downstream_task_ids - followed)
+        if below := ti.task.downstream_task_ids:
+            _skip(ti, sorted(below - followed), {"followed": sorted(below & followed)})
+
+
+def _skip(ti: TaskInstance, task_ids: list[str], summary: dict[str, list[str]]) -> None:
+    ti._skips += task_ids
+    if ti.task and ti.task._dialect.is_airflow:  # other tasks read it to learn which way was taken
+        ti.xcom_push("skipmixin_key", summary)

@@ -199,6 +199,7 @@ class TaskInstance(_View):
         if wants_one and (not found or indexes or found[0].map_index == NOT_MAPPED):
             return values.decode(found[0].value) if found else default
         ranks = {each: rank for order in (ids, indexes) for rank, each in enumerate(order or ())}
+        found.reverse()  # so that earlier runs come first
         found.sort(key=lambda xcom: (ranks.get(xcom.task_id, xcom.task_id), ranks.get(xcom.map_index, xcom.map_index)))
         return [values.decode(xcom.value) for xcom in found]
 

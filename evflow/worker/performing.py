@@ -16,7 +16,8 @@ from evflow.core.states import Outcome
 from evflow.core.wait_specs import Resumption, Wait
 from evflow.exceptions import EvflowError, FailTask, TaskDeferred, TaskKilled
 from evflow.protocol import values
-from evflow.sdk import arguments, secrets
+from evflow.protocol.requests import StoreXCom
+from evflow.sdk import arguments, link, secrets
 from evflow.sdk.calling import finish
 from evflow.sdk.context import Context, current
 from evflow.sdk.expansions import is_mappable
@@ -111,6 +112,9 @@ def _execute(task: BaseOperator, context: Context, resumption: Resumption | None
     except TaskKilled:
         run_callbacks(lambda _: task.on_kill(), context)
         raise
+    if task._post_execute_hook or task._overrides("post_execute"):  # which may pull the result, or fail
+        for key, value in _xcoms(task, result).items():
+            link.ask(StoreXCom(key, value))
     finish(task.post_execute(context, result), context)  # type: ignore[func-returns-value]
     return result
 
