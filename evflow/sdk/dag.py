@@ -258,6 +258,9 @@ class DAG:
         self._claim_id(task.task_id)
         self.task_dict[task.task_id] = group.children[task.task_id] = task
         task._dag, task.task_group = self, group
+        task.params = ParamsDict(self.params, task.params)
+        if self._dialect.is_airflow:
+            task.start_date, task.end_date = task.start_date or self.start_date, task.end_date or self.end_date
         registry.tasks_without_dag.pop(task, None)
 
     def _check(self) -> None:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable, Iterator, Mapping
-from itertools import count
 from typing import TYPE_CHECKING, Any, Self
 
 from evflow.exceptions import DagError
@@ -95,13 +94,15 @@ class TaskGroup(Node):
         return self._leaves()
 
     def _free_name(self, name: str) -> str:
-        """Further uses of a name are numbered: load, load__1, load__2."""
+        """Further uses of a name are numbered on from the highest so far: load, load__1, load__2."""
         stem, _, number = name.rpartition("__")
         stem = stem if stem and number.isdecimal() else name
-        numbered = (f"{stem}__{each}" for each in count(1))
-        while self.dag._has_id(self.child_id(name)):
-            name = next(numbered)
-        return name
+        if not self.dag._has_id(self.child_id(name)):
+            return name
+        prefix = f"{self.child_id(stem)}__"
+        ids = (*self.dag.task_dict, *self.dag.task_group_dict)
+        endings = [each.removeprefix(prefix) for each in ids if each.startswith(prefix)]
+        return f"{stem}__{max(map(int, filter(str.isdecimal, endings)), default=0) + 1}"
 
     def _roots(self) -> list[BaseOperator]:
         inside = {task.task_id for task in self}

@@ -304,7 +304,10 @@ class BaseOperator(Member, metaclass=OperatorType):
                 registry.no_effect(name, because)
 
 
-_PLACE = ("task_id", "_dag", "task_group", "upstream_task_ids", "downstream_task_ids", "_is_mapped_over", "_scope")
+_PLACE = (
+    *("task_id", "_dag", "task_group", "upstream_task_ids", "downstream_task_ids"),
+    *("start_date", "end_date", "_is_mapped_over", "_scope"),
+)
 _KEPT_AS_GIVEN = set(argument_names(BaseOperator)) - {"dag", "task_group", "params", "pre_execute", "post_execute"}
 # The value that asks for nothing, and why any other does nothing.
 _WITHOUT_EFFECT: dict[str, tuple[object, str]] = {
