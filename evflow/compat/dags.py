@@ -1,14 +1,60 @@
 """DAGs with Airflow's defaults."""
 
+from datetime import datetime
+from graphlib import TopologicalSorter
 from typing import NoReturn
 
 from evflow.compat.absences import absence
 from evflow.sdk import dag as own
 from evflow.sdk import dialects
+from evflow.sdk.dates import date_of, instant_of
+from evflow.sdk.operator import BaseOperator
+from evflow.sdk.timetables import CronDataIntervalTimetable, DeltaDataIntervalTimetable, TimeRestriction
 
 
 class DAG(own.DAG):
     _dialect = dialects.AIRFLOW_2
+    is_subdag = False
+
+    @property
+    def safe_dag_id(self) -> str:
+        return self.dag_id.replace(".", "__dot__")
+
+    @property
+    def concurrency(self) -> int:
+        return self.max_active_tasks
+
+    @concurrency.setter
+    def concurrency(self, most: int) -> None:
+        self.max_active_tasks = most
+
+    @property
+    def task_count(self) -> int:
+        return len(self.task_dict)
+
+    def topological_sort(self) -> tuple[BaseOperator, ...]:
+        order = TopologicalSorter({task.task_id: sorted(task.upstream_task_ids) for task in self.tasks}).static_order()
+        return tuple(map(self.get_task, order))
+
+    def get_latest_execution_date(self) -> datetime | None:
+        run = self.get_last_dagrun(include_externally_triggered=True)
+        return run.logical_date if run else None
+
+    def following_schedule(self, dttm: datetime) -> datetime | None:
+        """The logical date of the scheduled run after the one of that date."""
+        date = date_of(instant_of(dttm))
+        restriction = TimeRestriction(date, None, catchup=True)
+        tick = self.timetable.next_dagrun_info(last_automated_data_interval=None, restriction=restriction)
+        if tick and tick.logical_date == date:
+            tick = self.next_dagrun_info(tick.data_interval, restricted=False)
+        return tick.logical_date if tick else None
+
+    def previous_schedule(self, dttm: datetime) -> datetime | None:
+        if not isinstance(self.timetable, CronDataIntervalTimetable | DeltaDataIntervalTimetable):
+            return None
+        date = date_of(instant_of(dttm))
+        last = self.timetable.infer_manual_data_interval(run_after=date)
+        return last.end if last.end < date else last.start
 
     def __getattr__(self, name: str) -> NoReturn:
         raise AttributeError(absence(f"airflow.DAG.{name}"))

@@ -5,7 +5,16 @@ from dataclasses import dataclass, field
 from evflow.core.instants import Duration, Instant, Interval
 from evflow.core.plain import Json
 from evflow.core.specs import DEFAULT_POOL, DagSpec, Graph
-from evflow.core.states import DeliveryState, EventSource, Outcome, RunState, RunType, StopCause, TaskState
+from evflow.core.states import (
+    BETWEEN_TRIES,
+    DeliveryState,
+    EventSource,
+    Outcome,
+    RunState,
+    RunType,
+    StopCause,
+    TaskState,
+)
 from evflow.core.wait_specs import Resumption, Wait
 
 NOT_MAPPED = -1
@@ -202,6 +211,10 @@ class TaskInstance:
     waiting: Waiting | None = None
     sensing_since: Instant | None = None  # a sensor's deadline counts from its first try
     clears: int = 0
+
+    def max_tries(self, retries: int) -> int:
+        """As Airflow counts: the retries, on top of the tries that used none because a clear or a crash followed."""
+        return retries + max(self.try_number - self.retries_used - (self.state not in BETWEEN_TRIES), 0)
 
 
 @dataclass

@@ -62,6 +62,7 @@ TASK_TRANSITIONS: dict[TaskState, set[TaskState]] = {
 }
 FINISHED_TASK_STATES = frozenset(TaskState) - TASK_TRANSITIONS.keys()
 FAILED_TASK_STATES = frozenset({TaskState.FAILED, TaskState.UPSTREAM_FAILED})
+BETWEEN_TRIES = frozenset({TaskState.NONE, TaskState.SCHEDULED, TaskState.UP_FOR_RETRY})
 
 
 MAX_CRASHES = 3  # work that is interrupted more often is itself the likely cause

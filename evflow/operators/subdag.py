@@ -29,7 +29,7 @@ class SubDagOperator(TriggerDagRunOperator):
         self.execution_timeout = self.execution_timeout or timeout
         self.subdag = subdag
         subdag.timetable, subdag._on, subdag.is_paused_upon_creation = NullTimetable(), None, False
-        subdag.auto_register = subdag._was_entered = True
+        vars(subdag).update(auto_register=True, _was_entered=True, is_subdag=True)
 
     def _trigger(
         self, context: Context, interval: Interval | None = None, reset: Literal["all", "failed"] = "all"

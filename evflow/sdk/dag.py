@@ -136,7 +136,7 @@ class DAG:
         self.fileloc = registry.note_dag(self).file
 
     def __repr__(self) -> str:
-        return f"<DAG {self.dag_id}>"
+        return f"<DAG: {self.dag_id}>"
 
     def __enter__(self) -> Self:
         self._was_entered = True

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self, cast
 
 from evflow.core.trigger_rules import TriggerRule
@@ -45,6 +46,24 @@ class Member(Node):
     @property
     def dag_id(self) -> str:
         return self._dag.dag_id if self._dag else "adhoc"
+
+    # Users' operators may have attributes of these four names, which a plain property would not let them set.
+
+    @cached_property
+    def node_id(self) -> str:
+        return self.task_id
+
+    @cached_property
+    def label(self) -> str:
+        return self.task_id.removeprefix(self.task_group.child_id("") if self._dag else "")
+
+    @cached_property
+    def roots(self) -> list[BaseOperator]:
+        return self._roots()
+
+    @cached_property
+    def leaves(self) -> list[BaseOperator]:
+        return self._leaves()
 
     def has_dag(self) -> bool:
         return self._dag is not None

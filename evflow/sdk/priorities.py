@@ -1,9 +1,13 @@
 """Each task's priority: its weight, plus under its `weight_rule` those of all tasks downstream or upstream of it."""
 
+from __future__ import annotations
+
 from collections import defaultdict
 from graphlib import TopologicalSorter
+from typing import TYPE_CHECKING
 
-from evflow.sdk.dag import DAG
+if TYPE_CHECKING:
+    from evflow.sdk.dag import DAG
 
 
 def priorities(dag: DAG) -> dict[str, int]:

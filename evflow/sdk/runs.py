@@ -6,7 +6,7 @@ import os
 import socket
 from collections.abc import Iterable
 from datetime import datetime
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 from urllib.parse import quote
 
 import pendulum
@@ -21,6 +21,7 @@ from evflow.protocol.requests import FindInstances, FindRun, PullXComs, StoreXCo
 from evflow.sdk import link
 from evflow.sdk.context import Context, get_current_context
 from evflow.sdk.dates import date_of, date_or_none
+from evflow.sdk.priorities import priorities
 
 if TYPE_CHECKING:
     from evflow.sdk.dag import DAG
@@ -51,6 +52,7 @@ class DagRun(_View):
         self.id, self.dag_id, self.run_id, self.conf = record.id, record.dag_id, record.run_id, record.conf
         self.run_type, self.state, self.note = record.run_type, record.state, record.note
         self.external_trigger = record.run_type is RunType.MANUAL
+        self.is_backfill = record.run_type is RunType.BACKFILL
         self.logical_date = self.execution_date = date_of(record.logical_date)
         self.data_interval_start, self.data_interval_end = map(date_of, record.interval)
         self.run_after = self.logical_date if self.external_trigger else self.data_interval_end
@@ -96,7 +98,22 @@ class DagRun(_View):
         return link.ask(request, answer_type)
 
 
+class TaskInstanceKey(NamedTuple):
+    dag_id: str
+    task_id: str
+    run_id: str
+    try_number: int = 1
+    map_index: int = NOT_MAPPED
+
+
+def _of_task(name: str) -> property:
+    return property(lambda instance: getattr(instance.task, name, None))
+
+
 class TaskInstance(_View):
+    operator, operator_name, queue = _of_task("task_type"), _of_task("operator_name"), _of_task("queue")
+    pool, pool_slots = _of_task("pool"), _of_task("pool_slots")
+
     def __init__(
         self, run: DagRun, task_id: str, map_index: int, try_number: int, record: records.TaskInstance | None = None
     ) -> None:
@@ -108,6 +125,7 @@ class TaskInstance(_View):
         self._known = record
         self._skips: list[str] = []
         self._sensing_since: int | None = None
+        self._pid: int | None = None  # the server may not have heard of it yet
 
     def __repr__(self) -> str:
         return f"<TaskInstance {self.dag_id}.{self.task_id} {self.run_id}>"
@@ -139,11 +157,35 @@ class TaskInstance(_View):
 
     @property
     def max_tries(self) -> int:
-        return self.task.retries if self.task else 0
+        return self._record.max_tries(self.task.retries if self.task else 0)
 
     @property
-    def operator(self) -> str | None:
-        return self.task.task_type if self.task else None
+    def key(self) -> TaskInstanceKey:
+        return TaskInstanceKey(self.dag_id, self.task_id, self.run_id, self.try_number, self.map_index)
+
+    @property
+    def task_display_name(self) -> str:
+        return (self.task and self.task.task_display_name) or self.task_id
+
+    @property
+    def priority_weight(self) -> int:
+        return priorities(self.task.dag)[self.task_id] if self.task else 1
+
+    @property
+    def pid(self) -> int | None:
+        return self._pid or self._record.pid
+
+    @property
+    def queued_dttm(self) -> pendulum.DateTime | None:
+        return date_or_none(self._record.scheduled_at)
+
+    @property
+    def note(self) -> str | None:
+        return self._record.note
+
+    @property
+    def previous_ti(self) -> TaskInstance | None:
+        return self.get_previous_ti()
 
     @property
     def hostname(self) -> str:
@@ -169,6 +211,15 @@ class TaskInstance(_View):
     def get_previous_ti(self, state: str | None = None) -> TaskInstance | None:
         run = self.dag_run.get_previous_dagrun(state)
         return run.get_task_instance(self.task_id, map_index=self.map_index) if run else None
+
+    def get_previous_execution_date(self, state: str | None = None) -> pendulum.DateTime | None:
+        return previous.logical_date if (previous := self.get_previous_ti(state)) else None
+
+    def get_previous_start_date(self, state: str | None = None) -> pendulum.DateTime | None:
+        return previous.start_date if (previous := self.get_previous_ti(state)) else None
+
+    def is_eligible_to_retry(self) -> bool:
+        return self.try_number <= self.max_tries
 
     def get_template_context(self) -> Context:
         return get_current_context()

@@ -186,6 +186,10 @@ class NullTimetable(Timetable):
 
     periodic = can_be_scheduled = False
 
+    @property
+    def summary(self) -> str:
+        return "None"
+
     def next_dagrun_info(self, **_: Any) -> None:
         return None
 

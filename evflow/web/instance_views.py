@@ -9,12 +9,11 @@ from evflow.core.instants import SECOND, iso
 from evflow.core.plain import Json
 from evflow.core.records import Attempt, TaskInstance
 from evflow.core.state import State
-from evflow.core.states import Outcome, TaskState
+from evflow.core.states import BETWEEN_TRIES, Outcome, TaskState
 from evflow.store.queries import InstanceDetail
 from evflow.web.http import Time, time
 from evflow.web.tasks import DEFAULT_QUEUE
 
-_BETWEEN_TRIES = (TaskState.NONE, TaskState.SCHEDULED, TaskState.UP_FOR_RETRY)
 _STATE_AFTER = {
     None: TaskState.RUNNING,
     Outcome.DEFERRED: TaskState.DEFERRED,
@@ -86,7 +85,7 @@ def try_views(detail: InstanceDetail, attempts: list[Attempt]) -> list[TryView]:
     """The instance itself stands for its current try, which may have been marked or have needed no worker."""
     instance = detail.instance
     tries = {attempt.try_number: _as_instance(instance, attempt) for attempt in attempts}
-    if not tries or instance.state not in _BETWEEN_TRIES:
+    if not tries or instance.state not in BETWEEN_TRIES:
         tries[instance.try_number] = instance
     return [_try_view(detail, each) for each in tries.values()]
 
@@ -104,13 +103,6 @@ def _as_instance(instance: TaskInstance, attempt: Attempt) -> TaskInstance:
     )
 
 
-def _max_tries(detail: InstanceDetail) -> int:
-    """As Airflow counts: the retries, on top of the tries that used none because a clear or a crash followed."""
-    instance = detail.instance
-    uncounted = instance.try_number - instance.retries_used - (instance.state not in _BETWEEN_TRIES)
-    return detail.spec.retries + max(uncounted, 0)
-
-
 def _try_view(detail: InstanceDetail, instance: TaskInstance) -> TryView:
     spec, started, ended = detail.spec, instance.started_at, instance.ended_at
     return {
@@ -121,7 +113,7 @@ def _try_view(detail: InstanceDetail, instance: TaskInstance) -> TryView:
         "map_index": instance.map_index,
         "state": None if instance.state is TaskState.NONE else instance.state,
         "try_number": instance.try_number,
-        "max_tries": _max_tries(detail),
+        "max_tries": detail.instance.max_tries(detail.spec.retries),
         "operator": spec.operator,
         "queued_when": time(instance.scheduled_at),
         "start_date": time(started),

@@ -1,5 +1,6 @@
 """Building a running task's context."""
 
+import os
 from collections.abc import Callable
 from datetime import datetime, timedelta
 from functools import cache
@@ -90,7 +91,7 @@ def make_context(launch: Launch, dag: DAG, task: BaseOperator | None) -> Context
     )
     if task:
         instance = TaskInstance(run, task.task_id, launch.map_index, launch.try_number)
-        instance._sensing_since = launch.sensing_since
+        instance._sensing_since, instance._pid = launch.sensing_since, None if launch.callback else os.getpid()
         context.update(
             task=task,
             ti=instance,
