@@ -104,7 +104,7 @@ def _view(dag: DagSpec, task: TaskSpec) -> TaskView:
         "ui_color": shown.get("ui_color") or "#fff",
         "ui_fgcolor": shown.get("ui_fgcolor") or "#000",
         "template_fields": shown.get("template_fields") or [],
-        "params": shown.get("params") or {},
+        "params": dag.params | (shown.get("params") or {}),
         "extra_links": [],
         "doc_md": shown.get("doc_md"),
         "downstream_task_ids": task.downstream,
