@@ -10,6 +10,7 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
+from evflow.core.callbacks import CALLBACK_FOR
 from evflow.core.inputs import AttemptEnded, Rendered
 from evflow.core.instants import SECOND
 from evflow.core.records import Launch
@@ -38,6 +39,7 @@ _OUTCOMES = {
     TaskKilled: Outcome.INTERRUPTED,
     BaseException: Outcome.FAILED,
 }
+_STATE_OF = {name: state for state, name in CALLBACK_FOR.items()}
 
 LOG_FORMAT = logging.Formatter("[%(asctime)s] %(levelname)s %(name)s: %(message)s")
 
@@ -106,6 +108,7 @@ class Runner:
         context["reason"] = _airflow_reason(launch) if owner is dag and dag._dialect.is_airflow else launch.reason
         if owner is not dag:
             context["ti"].refresh_from_db()
+            context["ti"]._record.state = _STATE_OF[str(launch.callback)]  # a retry or a clear may have moved it on
             if launch.callback in ("on_failure_callback", "on_retry_callback"):
                 context.setdefault("exception", EvflowError(launch.reason))
         name = str(launch.callback)
