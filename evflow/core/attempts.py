@@ -140,8 +140,8 @@ def attempt_ended(state: State, report: AttemptEnded) -> None:
         return
     record, task = attempt.record, attempt.task
     record.outcome, record.reason = _verdict(attempt, report)
-    if task and task.spec.sensing:
-        record.outcome = task.spec.sensing.soften(record.outcome)
+    if task:
+        record.outcome = deferrals.soften(state, task, record.outcome)
     record.ended_at = state.now
     state.save(record)
     limits.release(state, limits.attempt_claims(record))

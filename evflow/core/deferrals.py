@@ -87,6 +87,11 @@ def sensor_deadline(task: LiveTask) -> Instant | None:
     return None if since is None or sensing is None else since + sensing.timeout
 
 
+def soften(state: State, task: LiveTask, outcome: Outcome) -> Outcome:
+    sensing, deadline = task.spec.sensing, sensor_deadline(task)
+    return sensing.soften(outcome, is_overdue=deadline is not None and deadline <= state.now) if sensing else outcome
+
+
 def try_deadline(task: LiveTask) -> Instant | None:
     """While it is deferred: by its execution_timeout, or by the timeout that it was deferred with."""
     record = task.record

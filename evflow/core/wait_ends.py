@@ -47,7 +47,7 @@ def expiry_due(state: State, due: ExpiryDue) -> None:
 
 
 def _end(state: State, task: LiveTask, outcome: Outcome, reason: str | None) -> None:
-    outcome = task.spec.sensing.soften(outcome) if task.spec.sensing else outcome
+    outcome = deferrals.soften(state, task, outcome)
     if task.record.waiting:
         attempt = task.record.waiting.attempt
         attempt.outcome, attempt.reason, attempt.ended_at = outcome, reason, state.now

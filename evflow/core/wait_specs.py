@@ -44,11 +44,11 @@ class Sensing:
         due = now + max(pause, _SHORTEST_PAUSE)
         return deadline - SECOND if deadline is not None and now + _SHORTEST_PAUSE < deadline - SECOND < due else due
 
-    def soften(self, outcome: Outcome) -> Outcome:
-        """`soft_fail` covers a timeout and a verdict of "never", but not an error."""
-        is_covered = self.soft_fail and outcome is Outcome.FAILED_FOR_GOOD
-        has_failed = outcome in (Outcome.FAILED, Outcome.FAILED_FOR_GOOD)
-        return Outcome.SKIPPED if is_covered or (has_failed and self.never_fails) else outcome
+    def soften(self, outcome: Outcome, *, is_overdue: bool) -> Outcome:
+        """`soft_fail` covers a timeout and a verdict of "never". `never_fail` covers that verdict and an error."""
+        if outcome is Outcome.FAILED_FOR_GOOD:
+            return Outcome.SKIPPED if self.soft_fail or (self.never_fails and not is_overdue) else outcome
+        return Outcome.SKIPPED if outcome is Outcome.FAILED and self.never_fails else outcome
 
 
 @dataclass(frozen=True)
