@@ -1,6 +1,20 @@
 """Airflow's exceptions and warnings that have no twin in evflow."""
 
-from evflow.exceptions import EvflowError
+from datetime import datetime
+
+from evflow.core.wait_specs import Wait
+from evflow.exceptions import EvflowError, TaskDeferred
+from evflow.sdk.dates import instant_of
+from evflow.sdk.triggers import ServerTrigger
+
+
+class AirflowRescheduleException(TaskDeferred):
+    """The task gives up its process, and is executed again at that date within the same try."""
+
+    def __init__(self, reschedule_date: datetime) -> None:
+        self.reschedule_date = reschedule_date
+        wait = Wait("time", "its next turn", {"at": 0}, is_check=True, not_before=instant_of(reschedule_date))
+        super().__init__(trigger=ServerTrigger(wait), method_name="execute")
 
 
 class AirflowBadRequest(EvflowError):

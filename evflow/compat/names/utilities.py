@@ -11,7 +11,7 @@ add("exceptions", "AirflowNotFoundException=NotFoundError ParamValidationError=P
 add("exceptions", "AirflowDagCycleException=DagError AirflowTimetableInvalid=DagError", _EXCEPTIONS)
 add("exceptions", "DuplicateTaskIdFound=DagError TaskNotFound=DagError", _EXCEPTIONS)
 add("compat.exceptions", "AirflowBadRequest AirflowConfigException", _EXCEPTIONS)
-add("compat.exceptions", "AirflowOptionalProviderFeatureException", _EXCEPTIONS)
+add("compat.exceptions", "AirflowOptionalProviderFeatureException AirflowRescheduleException", _EXCEPTIONS)
 add("compat.exceptions", "AirflowProviderDeprecationWarning RemovedInAirflow3Warning", "exceptions")
 
 add("compat.configuration", "conf", ". configuration settings sdk sdk.configuration")
