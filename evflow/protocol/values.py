@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Mapping
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
+from importlib import import_module
 from pathlib import Path, PurePath
 from typing import Any
 from uuid import UUID
@@ -31,7 +32,12 @@ _TAGGED: dict[str, tuple[type, Callable[[Any], Json], Callable[[Json], Any]]] = 
     "set": (set, lambda items: _plain(list(items)), lambda items: set(map(_hashable, items))),
     "frozenset": (frozenset, lambda items: _plain(list(items)), lambda items: frozenset(map(_hashable, items))),
 }
-_BUILDERS = {tag: build for tag, (_, _, build) in _TAGGED.items()} | {"tuple": tuple, "dict": dict}
+_BUILDERS: dict[str, Callable[[Json], Any]] = {tag: build for tag, (_, _, build) in _TAGGED.items()} | {
+    "tuple": tuple,
+    "dict": dict,
+    # Imported late, as the server only passes values on.
+    "pendulum": lambda text: import_module("pendulum").instance(datetime.fromisoformat(text), None),
+}
 
 
 def encode(value: object) -> str:
@@ -72,6 +78,8 @@ def _plain(value: object) -> Json:
     if isinstance(value, Mapping):
         members = {_key(key): _plain(item) for key, item in value.items()}
         return {_TAG: "dict", "value": list(members.items())} if _TAG in members else members
+    if isinstance(value, datetime) and type(value).__module__.startswith("pendulum"):
+        return {_TAG: "pendulum", "value": value.isoformat()}
     for tag, (kind, flatten, _) in _TAGGED.items():
         if isinstance(value, kind):
             return {_TAG: tag, "value": flatten(value)}
