@@ -107,6 +107,7 @@ class Server:
             async with asyncio.timeout(GRACE_S + 2):
                 await self._engine.insist(StopServer())
                 await asyncio.gather(*self._supervisor.running)
+                await self.backend.task_logs.flushed()
 
     def _perform(self, effect: Effect) -> None:
         match effect:

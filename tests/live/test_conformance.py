@@ -12,6 +12,5 @@ FOLDER = Path(__file__).parents[1] / "conformance"
 def test_dags_end_as_they_do_in_airflow(project):
     names = [path.stem for path in FOLDER.glob("cases/*.py")]
     command = [sys.executable, FOLDER / "check.py", "--evflow", EVFLOW, "--timeout", "90", "--startup-timeout", "30"]
-    command += [f"-k{name}" for name in names]
     done = subprocess.run(command, cwd=project.folder, env=project.env, capture_output=True, text=True, check=False)
     assert done.stdout == f"{len(names)} passed, 0 failed\n"
