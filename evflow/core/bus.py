@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from typing import Any
 
@@ -12,7 +12,7 @@ from evflow.core.effects import Notice
 from evflow.core.history import EarlierPost, EventDetail, LatestFingerprint, PostWithKey, Question
 from evflow.core.inputs import PostEvent, PostEvents
 from evflow.core.records import Dataset, Delivery, Event, IdempotencyKey
-from evflow.core.refusals import KeyReused, UnknownDataset
+from evflow.core.refusals import KeyReused, Refusal, UnknownDataset
 from evflow.core.specs import ALIAS_PREFIX, FILES_PREFIX, PATTERN_PREFIX, DatasetSpec
 from evflow.core.state import LiveDag, LiveDataset, State
 from evflow.core.states import EventSource
@@ -29,28 +29,54 @@ class Posted:
 
 
 def post_event(state: State, post: PostEvent) -> Posted:
-    return post_events(state, PostEvents([post]))[0]
+    return _post_all(state, [post])[0]
 
 
 def post_events(state: State, batch: PostEvents) -> list[Posted]:
     """All or none, so everything that could refuse one comes before the first is stored."""
-    if questions := [question for post in batch.posts for question in _questions(state, post)]:
+    posts, key = batch.posts, batch.idempotency_key
+    if key is None:
+        return _post_all(state, posts)
+    # No user's key has a line end. Each event gets a key too, by which a repeat finds it.
+    own = PostWithKey(f"{key}\n")
+    keyed = [
+        replace(post, idempotency_key=post.idempotency_key or f"{key}\n{index}") for index, post in enumerate(posts)
+    ]
+    earlier = state.recall(own, *(question for post in keyed for question in _questions(state, post)))
+    digest = hashlib.sha256(json.dumps([[post.idempotency_key, _hash(post)] for post in posts]).encode()).hexdigest()
+    if earlier and earlier.request_hash != digest:
+        raise KeyReused(f"The Idempotency-Key {key!r} was used for another batch. Send the same body, or a new key.")
+    posted = _post_all(state, keyed)
+    if not earlier:
+        state.save(IdempotencyKey(own.key, digest, posted[0].detail.event.id, state.now))
+    return posted
+
+
+def _post_all(state: State, posts: list[PostEvent]) -> list[Posted]:
+    if questions := [question for post in posts for question in _questions(state, post)]:
         state.recall(*questions)
-    hashes: dict[str | None, str] = {}
-    for post in batch.posts:
-        earlier = _earlier(state, post)
-        if (key := post.idempotency_key) is not None:
-            first_hash = hashes.setdefault(key, earlier.request_hash if earlier else _hash(post))
-            if first_hash != _hash(post):
-                used = f"event {earlier.detail.event.id}" if earlier else "another event of this batch"
-                raise KeyReused(
-                    f"The Idempotency-Key {key!r} was used for {used}, which had another body. "
-                    "Send the same body, or a new key."
-                )
-        known = state.datasets.get(post.uri)
-        if not earlier and not (known.is_known if known else _patterns_matching(state, post.uri)):
-            raise UnknownDataset(post.uri)
-    return [_post(state, post) for post in batch.posts]
+    hashes: dict[str, str] = {}
+    for index, post in enumerate(posts):
+        if refusal := _refusal(state, post, hashes):
+            refusal.item = index
+            raise refusal
+    return [_post(state, post) for post in posts]
+
+
+def _refusal(state: State, post: PostEvent, hashes: dict[str, str]) -> Refusal | None:
+    earlier = _earlier(state, post)
+    if (key := post.idempotency_key) is not None:
+        first_hash = hashes.setdefault(key, earlier.request_hash if earlier else _hash(post))
+        if first_hash != _hash(post):
+            used = f"event {earlier.detail.event.id}" if earlier else "another event of this batch"
+            return KeyReused(
+                f"The Idempotency-Key {key!r} was used for {used}, which had another body. "
+                "Send the same body, or a new key."
+            )
+    known = state.datasets.get(post.uri)
+    if not earlier and not (known.is_known if known else _patterns_matching(state, post.uri)):
+        return UnknownDataset(post.uri)
+    return None
 
 
 def _questions(state: State, post: PostEvent) -> Iterator[Question[Any]]:

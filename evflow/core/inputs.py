@@ -62,6 +62,7 @@ class PostEvents(Input):
     """All in one commit, or none."""
 
     posts: list[PostEvent]
+    idempotency_key: str | None = None  # for the batch as a whole
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from evflow.exceptions import EvflowError
 
 
 class Refusal(EvflowError):
-    pass
+    item: int | None = None  # the index of the one to blame, if the input is a batch
 
 
 class Invalid(Refusal):
