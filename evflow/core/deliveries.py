@@ -36,12 +36,7 @@ def deliver(state: State, event: Event, dag: LiveDag, *, filtered_because: str |
 
 
 def replay(state: State, request: ReplayEvents) -> list[Delivery]:
-    dag = state.active_dag(request.dag_id)
-    for event in request.events:
-        if not _is_wanted(state, dag, event):
-            raise Invalid(
-                f"The DAG {dag.dag_id!r} is not scheduled on {event.dataset_uri}, which event {event.id} is on."
-            )
+    dag = replay_target(state, request)
     deliveries = [_new(state, event, dag) for event in request.events]
     for delivery, event in zip(deliveries, request.events, strict=True):
         delivery.is_replay = True
@@ -49,10 +44,26 @@ def replay(state: State, request: ReplayEvents) -> list[Delivery]:
     return deliveries
 
 
+def replay_target(state: State, request: ReplayEvents) -> LiveDag:
+    dag = state.active_dag(request.dag_id)
+    for event in request.events:
+        if not _is_wanted(state, dag, event):
+            raise Invalid(
+                f"The DAG {dag.dag_id!r} is not scheduled on {event.dataset_uri}, which event {event.id} is on."
+            )
+    return dag
+
+
 def drop_pending(state: State, request: DropPending) -> int:
     if (dag := state.dags.get(request.dag_id)) is None:
         raise UnknownDag(request.dag_id)
-    chosen = [
+    chosen = chosen_by(request, dag)
+    settle(state, dag, chosen, DeliveryState.DROPPED, "it was dropped on request")
+    return len(chosen)
+
+
+def chosen_by(request: DropPending, dag: LiveDag) -> list[Pending]:
+    return [
         pending
         for pending in dag.pending.values()
         if request.uri in (None, pending.event.dataset_uri)
@@ -60,8 +71,6 @@ def drop_pending(state: State, request: DropPending) -> int:
         and (request.event_ids is None or pending.event.id in request.event_ids)
         and (request.before is None or pending.event.timestamp < request.before)
     ]
-    settle(state, dag, chosen, DeliveryState.DROPPED, "it was dropped on request")
-    return len(chosen)
 
 
 def sort_anew(state: State, dag: LiveDag, reason: str) -> None:
