@@ -18,6 +18,7 @@ def parser() -> argparse.ArgumentParser:
     _project(commands)
     _events(commands)
     _runs(commands)
+    _explanations(commands)
     _dags(commands.group("dags", "list, show, test, trigger, pause and backfill DAGs; cancel and mark their runs"))
     _tasks(commands.group("tasks", "test, clear and mark tasks"))
     _variables(commands.group("variables", "manage variables"))
@@ -72,10 +73,41 @@ def _events(commands: _Commands) -> None:
     add("--partition", metavar="KEY")
     add("--fingerprint", metavar="TEXT")
     add("--idempotency-key", metavar="KEY", help="makes it safe to repeat the command")
+    add("--wait", action="store_true", help="wait until all that it causes has ended; the exit code tells how")
+    add("--timeout", type=_seconds, metavar="SECONDS", help="with --wait: give up after this long, and exit with 124")
 
     add = commands.add("events", "events.list_events", "list the latest events and what became of them")
     add("uri", nargs="?", metavar="URI", help="only this dataset's")
     add("--limit", type=_count, default=25, metavar="N", help="(default: 25)")
+    add("--pending", action="store_true", help="list the pending deliveries instead; the flags below go with it")
+    add("--dag", dest="dag_id", metavar="DAG", help="only this DAG's")
+    _add_event_choice(add)
+    add("--drop", action="store_true", help="drop all that are chosen, whatever --limit says; needs --dag")
+
+    add = commands.add("replay", "deliveries.replay", "deliver up to 1,000 past events again, to one DAG")
+    add("dag_id", metavar="DAG")
+    add("uri", nargs="?", metavar="URI", help="this dataset's events; or give --event")
+    _add_event_choice(add)
+    add("--since", metavar="DATE", help="only events from this time on; UTC without an offset")
+    add("--dry-run", action="store_true", help="only list the events")
+
+    add = commands.add("datasets", "datasets.list_datasets", "list the datasets, their DAGs and their freshness")
+    add("text", nargs="?", metavar="TEXT", help="only those with this in their URI")
+
+
+def _explanations(commands: _Commands) -> None:
+    add = commands.add("why", "why.why", "explain why a DAG, a run or a task waits, or ended as it did")
+    add("dag_id", metavar="DAG")
+    add("run_id", nargs="?", metavar="RUN", help=_RUN_HELP)
+    add("task_id", nargs="?", metavar="TASK")
+    add("--partition", metavar="KEY", help="for a DAG that joins by partition: only this key")
+    add("--map-index", type=int, metavar="N", help="one instance of a mapped task (default: all)")
+
+    add = commands.add("trace", "traces.trace", "show what caused a run, or what an event has caused")
+    add("dag_id", nargs="?", metavar="DAG")
+    add("run_id", nargs="?", default="latest", metavar="RUN", help="a run id (default: latest)")
+    add("--event", type=_count, metavar="ID", help="go forward from this event instead")
+    add("--limit", type=_count, metavar="N", help="the most lines, up to 10,000 (default: 200)")
 
 
 def _runs(commands: _Commands) -> None:
@@ -234,6 +266,12 @@ def _add_dates(add: Any, *, required: bool) -> None:
     add("-e", "--end-date", required=required, metavar="DATE", help="the last logical date; a day means its 00:00")
 
 
+def _add_event_choice(add: Any) -> None:
+    add("--event", dest="event_ids", type=_count, action="append", metavar="ID", help="this event; may be repeated")
+    add("--partition", metavar="KEY", help="only events with this key")
+    add("--before", metavar="DATE", help="only events from before this time; UTC without an offset")
+
+
 def _add_reach(add: Any) -> None:
     add("-d", "--downstream", action="store_true", help="also the tasks downstream")
     add("-u", "--upstream", action="store_true", help="also the tasks upstream")
@@ -245,6 +283,12 @@ def _add_home(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--home", default=argparse.SUPPRESS, metavar="DIR", help="the folder with the state (default: ./.evflow)"
     )
+
+
+def _seconds(text: str) -> float:
+    if not text.replace(".", "", 1).isdecimal():
+        raise argparse.ArgumentTypeError(f"must be a number of seconds, not {text!r}")
+    return float(text)
 
 
 def _count(text: str) -> int:

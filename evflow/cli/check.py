@@ -9,6 +9,7 @@ from typing import Any, TypedDict
 
 from evflow.cli.blockers import absent_names, missing_modules
 from evflow.cli.output import counted, print_json, printable, table
+from evflow.cli.wiring import wiring_warnings
 from evflow.exceptions import EvflowError
 from evflow.protocol.messages import Parsed
 from evflow.server.settings import Settings, load_settings
@@ -39,6 +40,8 @@ def scratch_project(arguments: Namespace) -> Iterator[Settings]:
 def check(arguments: Namespace) -> int:
     with scratch_project(arguments) as scratch, running_sandbox(scratch) as sandbox:
         files = survey(sandbox)
+    for file, warning in wiring_warnings([spec for parsed in files.values() for spec in parsed.dags]):
+        files[file].warnings.append(warning)
     reports = [_report(file, parsed) for file, parsed in files.items()]
     summary = {
         "files": len(reports),

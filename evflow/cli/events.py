@@ -4,10 +4,15 @@ from argparse import Namespace
 from typing import Any
 
 from evflow.cli.client import connect
-from evflow.cli.output import json_argument, local_time, print_json, table
+from evflow.cli.deliveries import fate, list_pending
+from evflow.cli.output import json_argument, local_time, print_json, printable, table
+from evflow.cli.traces import await_consequences, report_consequences
+from evflow.exceptions import EvflowError
 
 
-def emit(arguments: Namespace) -> None:
+def emit(arguments: Namespace) -> int:
+    if arguments.timeout is not None and not arguments.wait:
+        raise EvflowError("--timeout limits --wait. Give both.")
     body = {
         "dataset_uri": arguments.uri,
         "extra": json_argument("--extra", arguments.extra),
@@ -16,16 +21,26 @@ def emit(arguments: Namespace) -> None:
     }
     with connect(arguments, needs_server=True) as client:
         event = client.call("POST", "datasets", "events", body=body, key=arguments.idempotency_key)
+        if not arguments.json:
+            stored = "was already stored" if event["duplicate"] else "is stored"
+            print(f"Event {event['id']} on {event['dataset_uri']} {stored}.", flush=True)
+        if arguments.wait:
+            event["trace"] = await_consequences(client, event["id"], arguments.timeout)
     if arguments.json:
-        return print_json(event)
-    print(f"Event {event['id']} on {event['dataset_uri']} {'was already' if event['duplicate'] else 'is'} stored.")
-    for line in map(_fate, event["deliveries"]):
-        print(f"  {line}")
-    if not event["deliveries"]:
-        print("  No DAG is scheduled on this dataset.")
+        print_json(event)
+    elif not arguments.wait or not event["deliveries"]:
+        for line in [*map(_fate, event["deliveries"])] or ["No DAG is scheduled on this dataset."]:
+            print(f"  {printable(line)}")
+    return (
+        report_consequences(event["trace"], is_quiet=arguments.json or not event["deliveries"]) if arguments.wait else 0
+    )
 
 
 def list_events(arguments: Namespace) -> None:
+    if arguments.pending:
+        return list_pending(arguments)
+    if arguments.drop or arguments.dag_id or arguments.event_ids or arguments.partition or arguments.before:
+        raise EvflowError("--dag, --event, --partition, --before and --drop go with --pending.")
     with connect(arguments) as client:
         events = client.collect(
             "dataset_events", "datasets", "events", most=arguments.limit, order_by="-id", dataset_uri=arguments.uri
@@ -38,7 +53,7 @@ def list_events(arguments: Namespace) -> None:
         first, *others = [_fate(delivery) for delivery in event["deliveries"]] or ["no consumers"]
         when = local_time(event["timestamp"])
         rows.append([event["id"], when, event["dataset_uri"], event["partition"], _source(event), first])
-        rows += [[None] * 5 + [fate] for fate in others]
+        rows += [[None] * 5 + [other] for other in others]
     headings = ["ID", "TIME", "DATASET", "PARTITION", "SOURCE", "DELIVERIES"]
     print(table(headings, rows) if rows else "There are no events yet. Send one with `evflow emit URI`.")
 
@@ -46,10 +61,10 @@ def list_events(arguments: Namespace) -> None:
 def _source(event: dict[str, Any]) -> str:
     if event["source"] == "task":
         return f"{event['source_dag_id']}.{event['source_task_id']}"
-    return str(event["extra"]["path"].rpartition("/")[2] if event["source"] == "file" else event["source"])
+    if event["source"] == "file":
+        return str(event["extra"]["path"].rpartition("/")[2])
+    return f"api {event['client'] or ''}".rstrip()
 
 
 def _fate(delivery: dict[str, Any]) -> str:
-    if delivery["dag_run_id"]:
-        return f"{delivery['dag_id']}: run {delivery['dag_run_id']}"
-    return f"{delivery['dag_id']}: {delivery['state']}, {delivery['reason']}"
+    return f"{delivery['dag_id']}: {fate(delivery)}"

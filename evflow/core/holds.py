@@ -1,10 +1,12 @@
 """What keeps work from starting, in words. The core decides by these functions, so reason and decision agree."""
 
+import shlex
+from enum import Enum, auto
 from typing import NamedTuple
 
 from evflow.core import deferrals, limits, readiness, rules
 from evflow.core.conditions import in_words, unmet
-from evflow.core.instants import SECOND, iso
+from evflow.core.instants import SECOND, Instant, iso
 from evflow.core.lanes import NO_KEY, Lane, oldest
 from evflow.core.ready_queue import Gate
 from evflow.core.records import Callback
@@ -13,72 +15,119 @@ from evflow.core.states import RunState, RunType, TaskState
 from evflow.core.wait_specs import OTHER_DAG
 
 
+class Kind(Enum):
+    PAUSE = auto()
+    REMOVAL = auto()
+    IMPORT_ERROR = auto()
+    MISSING_INPUT = auto()
+    RUN_LIMIT = auto()
+    BUSY_KEY = auto()
+    TASK_LIMIT = auto()
+    UPSTREAM = auto()
+    OTHER = auto()
+
+
+class Hold(str):
+    """To most callers just the words. Its parts are for those that go on to explain it."""
+
+    kind: Kind
+    fact: str  # the words without the command
+    command: str | None
+    until: Instant | None  # the time that the words name
+
+    def __new__(
+        cls,
+        fact: str,
+        kind: Kind = Kind.OTHER,
+        command: str | None = None,
+        until: Instant | None = None,
+        verb: str = "go ahead",
+    ) -> "Hold":
+        hold = super().__new__(cls, f"{fact}; {verb} with: {command}" if command else fact)
+        hold.kind, hold.fact, hold.command, hold.until = kind, fact, command, until
+        return hold
+
+
 class Closed(NamedTuple):
     gate: Gate
-    reason: str
+    reason: Hold
 
 
-def code_hold(state: State, dag: LiveDag) -> str | None:
+def code_hold(state: State, dag: LiveDag) -> Hold | None:
     """Why none of the DAG's code can run."""
     if not dag.record.is_active:
-        return "no file defines the DAG any more"
+        return Hold("no file defines the DAG any more", Kind.REMOVAL)
     if dag.spec.file in state.import_failures:
-        return f"{dag.spec.file} fails to import"
+        return Hold(f"{dag.spec.file} fails to import", Kind.IMPORT_ERROR)
     if not dag.loaded:
-        return f"{dag.spec.file} is waiting to be loaded" if state.options.is_serving else "no server is running"
-    return "the server is stopping" if state.stopping else None
+        return Hold(f"{dag.spec.file} is waiting to be loaded" if state.options.is_serving else "no server is running")
+    return Hold("the server is stopping") if state.stopping else None
 
 
-def dag_hold(state: State, dag: LiveDag, run: LiveRun | None = None) -> str | None:
+def dag_hold(state: State, dag: LiveDag, run: LiveRun | None = None) -> Hold | None:
     """Why the DAG starts neither runs nor tasks. A backfill goes ahead in a paused DAG."""
     if dag.record.pause_reason and dag.record.is_active and not (run and run.record.run_type is RunType.BACKFILL):
-        return f"the DAG is paused ({dag.record.pause_reason}); go ahead with: evflow dags unpause {dag.dag_id}"
+        return Hold(f"the DAG is paused ({dag.record.pause_reason})", Kind.PAUSE, f"evflow dags unpause {dag.dag_id}")
     return code_hold(state, dag)
 
 
-def new_run_hold(state: State, dag: LiveDag, run: LiveRun | None = None) -> str | None:
-    if hold := dag_hold(state, dag, run):
-        return hold
+def run_limit_hold(dag: LiveDag) -> Hold | None:
     if len(dag.running) >= dag.spec.max_active_runs:
-        return f"the DAG is at max_active_runs={dag.spec.max_active_runs}"
+        return Hold(f"the DAG is at max_active_runs={dag.spec.max_active_runs}", Kind.RUN_LIMIT)
     return None
 
 
-def queued_run_hold(state: State, run: LiveRun) -> str | None:
-    if run.record.logical_date > max(state.now, run.dag.record.latest_date):
-        return f"its logical date, {iso(run.record.logical_date)}, has not come yet"
+def new_run_hold(state: State, dag: LiveDag, run: LiveRun | None = None) -> Hold | None:
+    return dag_hold(state, dag, run) or run_limit_hold(dag)
+
+
+def queued_run_hold(state: State, run: LiveRun) -> Hold | None:
+    if (date := run.record.logical_date) > max(state.now, run.dag.record.latest_date):
+        return Hold(f"its logical date, {iso(date)}, has not come yet", until=date)
     return new_run_hold(state, run.dag, run)
 
 
-def lane_hold(state: State, dag: LiveDag, lane: Lane) -> str | None:
+def run_hold(state: State, run: LiveRun) -> Hold | None:
+    """What holds the run as a whole."""
+    return queued_run_hold(state, run) if run.record.state is RunState.QUEUED else dag_hold(state, run.dag, run)
+
+
+def lane_hold(state: State, dag: LiveDag, lane: Lane) -> Hold | None:
     """Why the lane's deliveries start no run."""
     return new_run_hold(state, dag) or input_hold(state, dag, lane)
 
 
-def input_hold(state: State, dag: LiveDag, lane: Lane) -> str | None:
+def input_hold(state: State, dag: LiveDag, lane: Lane) -> Hold | None:
     """The same, as far as the DAG's inputs and their rules are concerned."""
     if not (subscription := dag.spec.subscription):
         return None
     for_key = f" for the partition {lane.key}" if lane.key else ""
     if (met := rules.met_at(subscription, lane)) is None:
-        return f"waiting for an event on {in_words(unmet(subscription.condition, lane))}{for_key}"
+        missing = in_words(unmet(subscription.condition, lane))
+        return Hold(f"waiting for an event on {missing}{for_key}", Kind.MISSING_INPUT)
     if lane.key and dag.busy_keys[lane.key]:
-        return f"the last run{for_key} has not ended"
+        return Hold(f"the last run{for_key} has not ended", Kind.BUSY_KEY)
     if lane.past is None:
-        return f"the last run{for_key} is being looked up"
+        return Hold(f"the last run{for_key} is being looked up")
     due = rules.due(dag, subscription, lane, met)
-    return f"held until {iso(due.at)}, {due.because}" if due.at > state.now else None
+    return Hold(f"held until {iso(due.at)}, {due.because}", until=due.at) if due.at > state.now else None
 
 
-def delivery_hold(state: State, dag: LiveDag, delivery_id: int | None = None) -> str | None:
+def delivery_hold(state: State, dag: LiveDag, delivery_id: int | None = None) -> Hold | None:
     """Why that pending delivery starts no run; with none named, why the DAG's oldest or its next does not."""
     pending = dag.pending.get(delivery_id or 0) or (oldest(dag.pending) if dag.pending else None)
     return lane_hold(state, dag, dag.lanes[pending.key] if pending else Lane(NO_KEY))
 
 
-def slot_hold(state: State) -> str | None:
+def needs_outside_help(*found: Hold | None) -> bool:
+    """Whether one of them lasts until someone acts or more data comes, however long one waits."""
+    lasting = Kind.PAUSE, Kind.REMOVAL, Kind.IMPORT_ERROR, Kind.MISSING_INPUT
+    return any(hold.kind in lasting for hold in found if hold)
+
+
+def slot_hold(state: State) -> Hold | None:
     if state.in_use[limits.SLOTS] >= state.options.parallelism:
-        return f"every worker slot is taken (parallelism={state.options.parallelism})"
+        return Hold(f"every worker slot is taken (parallelism={state.options.parallelism})", Kind.TASK_LIMIT)
     return None
 
 
@@ -103,14 +152,14 @@ def task_gate(state: State, task: LiveTask) -> Closed | None:
         ),
     ]:
         if most is not None and state.in_use[limit] >= most:
-            return Closed(Gate(limit), reason.format(most))
+            return Closed(Gate(limit), Hold(reason.format(most), Kind.TASK_LIMIT))
     gate, pool = Gate(limits.of_pool(spec.pool), spec.pool_slots), state.pools.get(spec.pool)
     if pool is None:
-        return Closed(gate, f"there is no pool {spec.pool!r}; make it with: evflow pools set {spec.pool} SLOTS")
+        command = f"evflow pools set {shlex.quote(spec.pool)} SLOTS"
+        return Closed(gate, Hold(f"there is no pool {spec.pool!r}", command=command, verb="make it"))
     if 0 <= pool.slots < (used := state.in_use[gate.limit]) + spec.pool_slots:
-        return Closed(
-            gate, f"the pool {pool.key!r} has {used} of {pool.slots} slots in use, and it needs {gate.amount}"
-        )
+        fact = f"the pool {pool.key!r} has {used} of {pool.slots} slots in use, and it needs {gate.amount}"
+        return Closed(gate, Hold(fact, Kind.TASK_LIMIT))
     return None
 
 
@@ -121,17 +170,19 @@ def may_wait_at_once(state: State, task: LiveTask) -> bool:
     return pool is not None and not pool.include_deferred and not is_ending and not dag_hold(state, run.dag, run)
 
 
-def wait_hold(state: State, task: LiveTask) -> str:
+def wait_hold(state: State, task: LiveTask) -> Hold:
     assert task.record.waiting
     wait, deadlines = task.record.waiting.wait, [deferrals.sensor_deadline(task), deferrals.try_deadline(task)]
-    parts = [f"waiting for {wait.what}"]
+    parts, command = [f"waiting for {wait.what}"], None
     if deadline := min(filter(None, deadlines), default=None):
-        parts[0] += f" until {iso(deadline - deadline % SECOND)}"
+        deadline -= deadline % SECOND
+        parts[0] += f" until {iso(deadline)}"
     if task.answer:
         parts.append(task.answer)
     if wait.kind == OTHER_DAG and (other := state.dags.get(wait.arguments["dag_id"])) and other.record.pause_reason:
-        parts.append(f"that DAG is paused; go ahead with: evflow dags unpause {other.dag_id}")
-    return "; ".join(parts)
+        parts.append("that DAG is paused")
+        command = f"evflow dags unpause {other.dag_id}"
+    return Hold("; ".join(parts), command=command, until=deadline)
 
 
 def callback_gate(state: State, callback: Callback) -> Closed | None:
@@ -139,10 +190,10 @@ def callback_gate(state: State, callback: Callback) -> Closed | None:
     if hold := code_hold(state, state.dags[launch.run.dag_id]):
         return Closed(Gate(limits.of_hold(launch.run.dag_id), 0), hold)
     instance = limits.of_instance(launch.run.id, launch.task_id, launch.map_index)
-    return Closed(Gate(instance), "the task is still ending") if state.in_use[instance] else None
+    return Closed(Gate(instance), Hold("the task is still ending")) if state.in_use[instance] else None
 
 
-def task_hold(state: State, task: LiveTask) -> str | None:
+def task_hold(state: State, task: LiveTask) -> Hold | None:
     record = task.record
     if record.state is TaskState.SCHEDULED:
         closed = task_gate(state, task)
@@ -150,12 +201,15 @@ def task_hold(state: State, task: LiveTask) -> str | None:
     if record.state is TaskState.DEFERRED:
         return wait_hold(state, task)
     if record.state is TaskState.UP_FOR_RETRY and record.retry_at:
-        return f"{record.reason}; it is tried again at {iso(record.retry_at)}"
+        return Hold(f"{record.reason}; it is tried again at {iso(record.retry_at)}", until=record.retry_at)
     if record.state is not TaskState.NONE:
         return None
     if task.run.record.state is RunState.QUEUED:
-        return "its run has not started"
+        return Hold("its run has not started")
     _, reason = readiness.verdict(task)
-    if reason is None and task.spec.expansion and task.spec.expansion.scope not in task.run.expanded:
-        return "waiting for the values that it is mapped over"
-    return reason or task.run.past_holds.get(record.task_id)
+    if reason:
+        return Hold(reason, Kind.UPSTREAM)
+    if task.spec.expansion and task.spec.expansion.scope not in task.run.expanded:
+        return Hold("waiting for the values that it is mapped over", Kind.UPSTREAM)
+    past = task.run.past_holds.get(record.task_id)
+    return Hold(past) if past else None

@@ -15,7 +15,7 @@ from evflow.core.effects import Effect
 from evflow.core.history import Facts, NeedFacts, Question, outdated
 from evflow.core.inputs import CoreRebuilt, Input
 from evflow.core.machine import Core
-from evflow.core.records import Change, Launch
+from evflow.core.records import Change, Event, Launch, RunChange
 from evflow.core.refusals import Refusal
 from evflow.core.state import State, Step
 from evflow.exceptions import EvflowError
@@ -59,6 +59,7 @@ class Engine:
         self._work = asyncio.Event()
         self._is_broken = False
         self.fault: str | None = None  # why the last commit failed, if it did
+        self.news = asyncio.Event()  # set, and then replaced, by each commit that has an event or a run's new state
 
     @property
     def state(self) -> State:
@@ -128,6 +129,9 @@ class Engine:
 
         if changes:
             self.fault = None
+        if any(isinstance(change, (Event, RunChange)) for change in changes.values()):
+            self.news.set()
+            self.news = asyncio.Event()
         for job in jobs:
             if isinstance(job.result, Step):
                 for effect in job.result.effects:

@@ -16,7 +16,7 @@ from evflow.core.state import State
 from evflow.protocol.documents import MAX_DOCUMENT_BYTES
 from evflow.server.engine import NotStored
 from evflow.server.server import Backend
-from evflow.web import access
+from evflow.web import access, stream
 from evflow.web.http import BACKEND, PREFIX, Problem, ProblemView, reply
 from evflow.web.openapi import ROUTES
 
@@ -56,6 +56,8 @@ async def serving(backend: Backend, listener: socket.socket, token: str | None) 
 
     app = web.Application(middlewares=[guard], client_max_size=MAX_DOCUMENT_BYTES + 1)
     app[BACKEND] = backend
+    app[stream.OPEN] = set()
+    app.on_shutdown.append(stream.end_all)
     app.add_routes(definition for route in ROUTES for definition in route.definitions())
     app.router.add_get("/health", health)  # where Airflow has it too
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)

@@ -20,7 +20,7 @@ from evflow.web.http import ALL, Problem, Time, TimeDelta, time, time_delta
 from evflow.web.paging import Page, page_of, paging
 from evflow.web.reading import FLAG, TEXT, choice, flag, many, required
 from evflow.web.routing import Call, Routes, narrowing
-from evflow.web.schedules import dataset_expression, schedule_in_words, schedule_interval
+from evflow.web.schedules import RulesView, dataset_expression, rules_view, schedule_in_words, schedule_interval
 
 routes = Routes()
 
@@ -78,6 +78,7 @@ class DagDetailView(DagView):
     end_date: Time | None
     dag_run_timeout: TimeDelta | None
     dataset_expression: Json
+    rules: RulesView | None
     doc_md: str | None
     is_paused_upon_creation: bool | None
     last_parsed: Time
@@ -143,6 +144,7 @@ async def get_dag_details(call: Call) -> DagDetailView:
         "end_date": time(spec.end_date),
         "dag_run_timeout": time_delta(spec.run_timeout),
         "dataset_expression": spec.subscription and dataset_expression(spec.subscription.condition),
+        "rules": rules_view(spec.subscription) if spec.subscription else None,
         "doc_md": spec.doc_md,
         "is_paused_upon_creation": spec.paused_upon_creation,
         "last_parsed": iso(dag.definition.changed_at),

@@ -3,17 +3,21 @@
 from operator import attrgetter
 from typing import TypedDict
 
+from evflow.core import bus, freshness
 from evflow.core.inputs import DropPending
 from evflow.core.instants import iso
 from evflow.core.names import normalise_uri
 from evflow.core.plain import Json
+from evflow.core.producers import producers_of
 from evflow.core.refusals import UnknownDataset
-from evflow.core.specs import ALIAS_PREFIX
-from evflow.core.state import LiveDataset
+from evflow.core.specs import ALIAS_PREFIX, PATTERN_PREFIX
+from evflow.core.state import LiveDataset, State
+from evflow.store import sightings
+from evflow.store.sightings import Sighting
 from evflow.web.dags import DAG, requested_dag
-from evflow.web.http import Problem, Time
+from evflow.web.http import Problem, Time, TimeDelta, time_delta
 from evflow.web.paging import Page, page_of, paging
-from evflow.web.reading import INSTANT, TEXT, many
+from evflow.web.reading import INSTANT, TEXT, Field, many
 from evflow.web.routing import Call, Routes
 
 routes = Routes()
@@ -22,6 +26,18 @@ _ORDERS = {name: attrgetter(f"record.{name}") for name in ("id", "uri", "created
 _BEFORE = {"before": INSTANT}
 _OF_DAG, _OF_BOTH = f"{DAG}/datasets/queuedEvent", f"{DAG}/datasets/queuedEvent/{{uri}}"
 _OF_DATASET = "/datasets/queuedEvent/{uri}"
+
+
+class LastEventView(TypedDict):
+    id: int
+    timestamp: Time
+    partition: str | None
+
+
+class FreshnessView(TypedDict):
+    is_late: bool
+    expect_every: TimeDelta | None
+    due_at: Time
 
 
 class DatasetView(TypedDict):
@@ -33,6 +49,8 @@ class DatasetView(TypedDict):
     consuming_dags: list[dict[str, str]]
     producing_tasks: list[dict[str, str]]
     aliases: list[dict[str, str]]
+    last_event: LastEventView | None
+    freshness: FreshnessView | None
 
 
 class QueuedEventView(TypedDict):
@@ -48,6 +66,16 @@ def read_uri(name: str, text: str) -> str:
         raise Problem(400, f"{error}.") from None
 
 
+URI = Field({"type": "string"}, read_uri)
+
+
+def known_dataset(state: State, uri: str) -> LiveDataset:
+    """Also one that no DAG mentions any more, since its history stays."""
+    if uri not in state.datasets or uri.startswith((ALIAS_PREFIX, PATTERN_PREFIX)):
+        raise UnknownDataset(uri)
+    return state.datasets[uri]
+
+
 @routes("GET", "/datasets", query={**paging(_ORDERS), "uri_pattern": TEXT, "dag_ids": many(TEXT)}, lists="datasets")
 async def list_datasets(call: Call) -> Page[DatasetView]:
     """List datasets."""
@@ -55,10 +83,12 @@ async def list_datasets(call: Call) -> Page[DatasetView]:
     datasets = [
         each
         for uri, each in call.state.datasets.items()
-        if each.is_known and pattern in uri.lower() and (not dag_ids or each.mentioned_by.keys() & dag_ids)
+        if each.is_known
+        and pattern in uri.lower()
+        and (not dag_ids or _dags_of(call.state, each).intersection(dag_ids))
     ]
     shown, total = page_of(call.query, datasets, _ORDERS)
-    return [_view(dataset) for dataset in shown], total
+    return await _views(call, shown), total
 
 
 @routes("GET", "/datasets/{uri}")
@@ -68,7 +98,7 @@ async def get_dataset(call: Call) -> DatasetView:
     dataset = call.state.datasets.get(uri)
     if dataset is None or not dataset.is_known:
         raise UnknownDataset(uri)
-    return _view(dataset)
+    return (await _views(call, [dataset]))[0]
 
 
 @routes("GET", _OF_DAG, _OF_DATASET, query=_BEFORE, lists="queued_events")
@@ -104,8 +134,17 @@ def _queued(call: Call) -> list[QueuedEventView]:
     return [{"dag_id": dag_id, "uri": uri, "created_at": iso(at)} for (dag_id, uri), at in oldest.items()]
 
 
-def _view(dataset: LiveDataset) -> DatasetView:
-    record = dataset.record
+def _dags_of(state: State, dataset: LiveDataset) -> set[str]:
+    return {dag_id for name in dataset.names for dag_id in state.datasets[name].mentioned_by}
+
+
+async def _views(call: Call, datasets: list[LiveDataset]) -> list[DatasetView]:
+    last = await call.backend.store.read(sightings.last_of_each, [each.record.id for each in datasets])
+    return [_view(call.state, each, last.get(each.record.uri)) for each in datasets]
+
+
+def _view(state: State, dataset: LiveDataset, last: Sighting | None) -> DatasetView:
+    record, due = dataset.record, freshness.due_at(dataset)
     times = {"created_at": iso(record.created_at), "updated_at": iso(record.updated_at)}
     return {
         "id": record.id,
@@ -114,11 +153,14 @@ def _view(dataset: LiveDataset) -> DatasetView:
         "created_at": times["created_at"],
         "updated_at": times["updated_at"],
         "aliases": [{"name": alias.removeprefix(ALIAS_PREFIX)} for alias in record.aliases],
-        "consuming_dags": [{"dag_id": dag_id, **times} for dag_id in dataset.consumers],
+        "consuming_dags": [{"dag_id": dag.dag_id, **times} for dag in bus.consumers_of(state, dataset)],
         "producing_tasks": [
-            {"dag_id": dag_id, "task_id": task.task_id, **times}
-            for dag_id, dag in dataset.mentioned_by.items()
-            for task in dag.spec.graph.tasks.values()
-            if record.uri in task.outlets
+            {"dag_id": dag.dag_id, "task_id": task_id, **times}
+            for dag, task_ids in producers_of(state, [dataset]).items()
+            for task_id in task_ids
         ],
+        "last_event": {"id": last.id, "timestamp": iso(last.timestamp), "partition": last.partition} if last else None,
+        "freshness": None
+        if due is None
+        else {"is_late": record.is_late, "expect_every": time_delta(record.expect_every), "due_at": iso(due)},
     }

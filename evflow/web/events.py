@@ -5,25 +5,28 @@ from typing import TypedDict
 from evflow.core import holds
 from evflow.core.bus import Posted
 from evflow.core.history import EventDetail
-from evflow.core.inputs import PostEvent
+from evflow.core.inputs import PostEvent, PostEvents
 from evflow.core.instants import iso
 from evflow.core.plain import Json
-from evflow.core.records import NOT_MAPPED, Delivery
-from evflow.core.refusals import UnknownDataset
+from evflow.core.records import NOT_MAPPED, Delivery, Event
+from evflow.core.refusals import Refusal
 from evflow.core.state import State
 from evflow.core.states import DeliveryState, EventSource, RunState
 from evflow.store import queries
 from evflow.store.queries import Listing
-from evflow.web.datasets import read_uri
+from evflow.web.datasets import URI, known_dataset
 from evflow.web.http import Time, time
 from evflow.web.paging import Page, listing_for, paging
-from evflow.web.reading import LABEL, OBJECT, TEXT, Field, integer, required
+from evflow.web.reading import LABEL, OBJECT, TEXT, Values, integer, objects, required
 from evflow.web.routing import Call, Routes
 from evflow.web.runs import RUN, requested_run
 
 routes = Routes()
 
-_URI = Field({"type": "string"}, read_uri)
+MAX_BATCH = 1000
+
+_POST = {"dataset_uri": required(URI), "extra": OBJECT, "partition": LABEL, "fingerprint": LABEL}
+_KEY = {"Idempotency-Key": LABEL}
 _SOURCE_FILTERS = dict.fromkeys(["source_dag_id", "source_task_id", "source_run_id"], TEXT)
 _FILTERS = {**_SOURCE_FILTERS, "source_map_index": integer(NOT_MAPPED), "dataset_id": integer()}
 # Events are ordered by their sequence number, which unlike the clock never goes back.
@@ -35,6 +38,7 @@ class DeliveryView(TypedDict):
     state: DeliveryState
     reason: str | None
     dag_run_id: str | None
+    is_replay: bool
 
 
 class CreatedRunView(TypedDict):
@@ -48,7 +52,7 @@ class CreatedRunView(TypedDict):
     data_interval_end: Time
 
 
-class EventView(TypedDict):
+class BareEventView(TypedDict):
     id: int
     dataset_id: int
     dataset_uri: str
@@ -61,6 +65,10 @@ class EventView(TypedDict):
     source_run_id: str | None
     source_task_id: str | None
     source_map_index: int
+    client: str | None
+
+
+class EventView(BareEventView):
     deliveries: list[DeliveryView]
     created_dagruns: list[CreatedRunView]
 
@@ -69,37 +77,53 @@ class PostedEventView(EventView):
     duplicate: bool
 
 
-@routes(
-    "POST",
-    "/datasets/events",
-    headers={"Idempotency-Key": LABEL},
-    body={"dataset_uri": required(_URI), "extra": OBJECT, "partition": LABEL, "fingerprint": LABEL},
-)
+@routes("POST", "/datasets/events", headers=_KEY, body=_POST)
 async def post_event(call: Call) -> PostedEventView:
     """Announce that a dataset has changed. An Idempotency-Key makes it safe to repeat."""
-    body, key = call.body, call.request.headers.get("Idempotency-Key")
-    posted: Posted = await call.backend.engine.submit(
-        PostEvent(
-            uri=body["dataset_uri"],
-            extra=body.get("extra") or {},
-            partition=body.get("partition"),
-            fingerprint=body.get("fingerprint"),
-            idempotency_key=None if key is None else LABEL.read("Idempotency-Key", key),
-        )
-    )
-    return {**_view(call.state, posted.detail), "duplicate": posted.duplicate}
+    return _posted_view(call.state, await call.backend.engine.submit(_post(call, call.body, _key(call))))
 
 
-@routes("GET", "/datasets/events", query={**paging(_ORDERS), **_FILTERS, "dataset_uri": _URI}, lists="dataset_events")
+@routes(
+    "POST",
+    "/datasets/events/batch",
+    headers=_KEY,
+    body={"events": required(objects({**_POST, "idempotency_key": LABEL}, MAX_BATCH))},
+    lists="dataset_events",
+)
+async def post_events(call: Call) -> Page[PostedEventView]:
+    """Announce several events in one commit: all are stored, or none."""
+    posts = [_post(call, each, each.get("idempotency_key")) for each in call.body["events"]]
+    try:
+        posted = await call.backend.engine.submit(PostEvents(posts, _key(call)))
+    except Refusal as refusal:
+        if refusal.item is not None:
+            refusal.args = (f"events[{refusal.item}]: {refusal}",)
+        raise
+    return [_posted_view(call.state, each) for each in posted], len(posted)
+
+
+def _key(call: Call) -> str | None:
+    key = call.request.headers.get("Idempotency-Key")
+    return None if key is None else LABEL.read("Idempotency-Key", key)
+
+
+def _post(call: Call, given: Values, key: str | None) -> PostEvent:
+    labels = given.get("partition"), given.get("fingerprint")
+    return PostEvent(given["dataset_uri"], given.get("extra") or {}, *labels, key, call.request.remote)
+
+
+def _posted_view(state: State, posted: Posted) -> PostedEventView:
+    return {**_view(state, posted.detail), "duplicate": posted.duplicate}
+
+
+@routes("GET", "/datasets/events", query={**paging(_ORDERS), **_FILTERS, "dataset_uri": URI}, lists="dataset_events")
 async def list_events(call: Call) -> Page[EventView]:
     """List events, with what became of them."""
     listing = listing_for(call.query, _ORDERS, "id")
     for name in _FILTERS:
         listing.where(f"{name} = ?", call.query.get(name))
     if uri := call.query.get("dataset_uri"):
-        if not (dataset := call.state.datasets.get(uri)):
-            raise UnknownDataset(uri)
-        listing.where("dataset_id = ?", dataset.record.id)
+        listing.where("dataset_id = ?", known_dataset(call.state, uri).record.id)
     return await _page(call, listing)
 
 
@@ -116,9 +140,7 @@ async def _page(call: Call, listing: Listing) -> Page[EventView]:
     return [_view(call.state, detail) for detail in details], total
 
 
-def _view(state: State, detail: EventDetail) -> EventView:
-    event = detail.event
-    consumed_by = {(delivery.dag_id, delivery.run_id) for delivery in detail.deliveries}
+def bare_event_view(event: Event) -> BareEventView:
     return {
         "id": event.id,
         "dataset_id": event.dataset_id,
@@ -132,7 +154,15 @@ def _view(state: State, detail: EventDetail) -> EventView:
         "source_run_id": event.source_run_id,
         "source_task_id": event.source_task_id,
         "source_map_index": event.source_map_index,
-        "deliveries": [_delivery_view(state, delivery) for delivery in detail.deliveries],
+        "client": event.client,
+    }
+
+
+def _view(state: State, detail: EventDetail) -> EventView:
+    consumed_by = {(delivery.dag_id, delivery.run_id) for delivery in detail.deliveries}
+    return {
+        **bare_event_view(detail.event),
+        "deliveries": [delivery_view(state, delivery) for delivery in detail.deliveries],
         "created_dagruns": [
             {
                 "dag_id": run.dag_id,
@@ -150,8 +180,14 @@ def _view(state: State, detail: EventDetail) -> EventView:
     }
 
 
-def _delivery_view(state: State, delivery: Delivery) -> DeliveryView:
+def delivery_view(state: State, delivery: Delivery) -> DeliveryView:
     reason = delivery.reason
     if delivery.state is DeliveryState.PENDING:
         reason = holds.delivery_hold(state, state.dags[delivery.dag_id], delivery.id) or "a run is about to take it"
-    return {"dag_id": delivery.dag_id, "state": delivery.state, "reason": reason, "dag_run_id": delivery.run_id}
+    return {
+        "dag_id": delivery.dag_id,
+        "state": delivery.state,
+        "reason": reason,
+        "dag_run_id": delivery.run_id,
+        "is_replay": delivery.is_replay,
+    }

@@ -13,6 +13,7 @@ from evflow.web import (
     connections,
     dags,
     datasets,
+    deliveries,
     edits,
     events,
     instances,
@@ -20,13 +21,16 @@ from evflow.web import (
     pools,
     runs,
     status,
+    stream,
     tasks,
     ticks,
+    traces,
     variables,
+    why,
     xcoms,
 )
 from evflow.web.http import PREFIX, ProblemView
-from evflow.web.reading import Fields
+from evflow.web.reading import Fields, object_schema
 from evflow.web.routing import INTEGER_PARAMETERS, PATH_PARAMETER, Call, Route, Routes
 
 routes = Routes()
@@ -43,6 +47,10 @@ async def get_openapi(call: Call) -> dict[str, Json]:
 _MODULES = (
     status,
     events,
+    stream,
+    traces,
+    why,
+    deliveries,
     datasets,
     dags,
     tasks,
@@ -94,9 +102,7 @@ def _operation(route: Route, views: dict[str, Json]) -> Json:
         "responses": _success(route, views) | {"default": {"description": "An error", "content": problem}},
     }
     if route.body is not None:
-        body = _object({name: field.schema for name, field in route.body.items()})
-        body["required"] = [name for name, field in route.body.items() if field.is_required]
-        operation["requestBody"] = {"content": {"application/json": {"schema": body}}}
+        operation["requestBody"] = {"content": {"application/json": {"schema": object_schema(route.body)}}}
     return operation | ({"security": []} if route.is_public else {})
 
 
@@ -115,6 +121,8 @@ def _success(route: Route, views: dict[str, Json]) -> dict[str, Json]:
     hint = get_type_hints(route.handler)["return"]
     if hint is NoneType:
         return {"204": {"description": "Done"}}
+    if route.streams:
+        return {"200": {"description": "Open", "content": {"text/event-stream": {"schema": {"type": "string"}}}}}
     if route.lists:
         schema = _object({route.lists: _schema(get_args(hint)[0], views), "total_entries": {"type": "integer"}})
     else:
@@ -144,6 +152,8 @@ def _schema(hint: Any, views: dict[str, Json]) -> dict[str, Json]:
         return {"type": "object", "additionalProperties": _schema(arguments[1], views)}
     if is_typeddict(hint):
         name, members = hint.__name__.removesuffix("View"), get_type_hints(hint, include_extras=True)
-        views[name] = _object({member: _schema(each, views) for member, each in members.items()})
+        if name not in views:
+            views[name] = {}  # a view may hold its own kind
+            views[name] = _object({member: _schema(each, views) for member, each in members.items()})
         return {"$ref": f"#/components/schemas/{name}"}
     return {"type": "string", "enum": list(hint)} if issubclass(hint, Enum) else {"type": _TYPES[hint]}

@@ -111,6 +111,33 @@ def many(item: Field) -> Field:
     return Field({"type": "array", "items": item.schema}, lambda name, items: [item.read(name, each) for each in items])
 
 
+def objects(fields: Fields, most: int) -> Field:
+    """An array of them, whose errors name the item."""
+
+    def read(name: str, items: list[Json]) -> list[Values]:
+        if not 1 <= len(items) <= most:
+            raise Problem(400, f"{name} must have from 1 to {most:,} items, not {len(items):,}.")
+        values = []
+        for index, item in enumerate(items):
+            try:
+                refuse_unknown("field", OBJECT.read("It", item), fields)
+                values.append(_read(item, fields, "It needs the field"))
+            except Problem as problem:
+                raise Problem(problem.status, f"{name}[{index}]: {problem.detail}") from None
+        return values
+
+    return Field({"type": "array", "items": object_schema(fields), "minItems": 1, "maxItems": most}, read)
+
+
+def object_schema(fields: Fields) -> dict[str, Json]:
+    return {
+        "type": "object",
+        "properties": {name: field.schema for name, field in fields.items()},
+        "additionalProperties": False,
+        "required": [name for name, field in fields.items() if field.is_required],
+    }
+
+
 def required(field: Field) -> Field:
     return replace(field, is_required=True)
 

@@ -18,9 +18,9 @@ from evflow.web.http import BACKEND, PREFIX, reply
 from evflow.web.reading import Field, Fields, Values, choice, many, read_body, read_query
 
 PATH_PARAMETER = re.compile(r"\{(\w+)\}")
-INTEGER_PARAMETERS = ("map_index", "task_try_number", "import_error_id")
+INTEGER_PARAMETERS = ("map_index", "task_try_number", "import_error_id", "event_id")
 # Any other parameter is one segment of the path.
-_PATTERNS = {"map_index": "-?[0-9]+", "uri": ".+", "xcom_key": ".+", "variable_key": ".+"}
+_PATTERNS = {"map_index": "-?[0-9]+", "event_id": "[0-9]+", "uri": ".+", "xcom_key": ".+", "variable_key": ".+"}
 
 
 @dataclass(frozen=True)
@@ -49,6 +49,7 @@ class Route:
     headers: Fields = field(default_factory=dict)  # which the handler reads itself
     lists: str | None = None  # the member of the reply that holds the items
     is_public: bool = False
+    streams: bool = False  # whether its reply is server-sent events
 
     def definitions(self) -> Iterator[web.RouteDef]:
         pattern = PATH_PARAMETER.sub(lambda found: f"{{{found[1]}:{_PATTERNS.get(found[1], '[^/]+')}}}", self.path)

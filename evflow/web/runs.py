@@ -194,9 +194,7 @@ async def _page(call: Call, asked: Values) -> Page[RunView]:
 
 def _hold(state: State, run: LiveRun) -> str | None:
     """Why the run, or else one of its tasks, waits for more than its turn."""
-    if run.record.state is RunState.QUEUED:
-        return holds.queued_run_hold(state, run)
-    if hold := holds.dag_hold(state, run.dag, run):
+    if hold := holds.run_hold(state, run):
         return hold
     for task in run.instances():
         if task.record.state is TaskState.UP_FOR_RETRY:

@@ -1,11 +1,49 @@
 """A DAG's schedule, in words and in Airflow's form."""
 
+import json
 from datetime import timedelta
+from typing import TypedDict
 
 from evflow.core.conditions import in_words
 from evflow.core.plain import Json
-from evflow.core.specs import ALIAS_PREFIX, Condition, DagSpec, TimetableSpec
-from evflow.web.http import time_delta
+from evflow.core.specs import ALIAS_PREFIX, PATTERN_PREFIX, Condition, DagSpec, Subscription, TimetableSpec
+from evflow.web.http import TimeDelta, time_delta
+
+_DURATIONS = ("debounce", "max_wait", "expire")
+
+
+class RulesView(TypedDict):
+    batch: int | None
+    debounce: TimeDelta | None
+    max_wait: TimeDelta | None
+    by_partition: bool
+    expire: TimeDelta | None
+    where: dict[str, list[Json]]
+    at: str | None
+    while_paused: str
+
+
+def rules_view(rules: Subscription) -> RulesView:
+    return {
+        "batch": rules.batch,
+        "debounce": time_delta(rules.debounce),
+        "max_wait": time_delta(rules.max_wait),
+        "by_partition": rules.by_partition,
+        "expire": time_delta(rules.expire),
+        "where": rules.where,
+        "at": rules.at,
+        "while_paused": rules.while_paused,
+    }
+
+
+def _rules_in_words(rules: Subscription) -> str:
+    """Those that differ from the default."""
+    defaults, words = vars(Subscription(rules.condition)), []
+    for name, value in vars(rules).items():
+        if value != defaults[name]:
+            text = str(timedelta(microseconds=value)) if name in _DURATIONS else json.dumps(value, ensure_ascii=False)
+            words.append(name if value is True else f"{name}={text}")
+    return f" ({', '.join(words)})" if words else ""
 
 
 def schedule_in_words(spec: DagSpec) -> str:
@@ -15,7 +53,7 @@ def schedule_in_words(spec: DagSpec) -> str:
     elif timetable:
         parts.append(f"every {_summary(timetable)}" if timetable.kind == "delta" else _summary(timetable))
     if spec.subscription:
-        parts.append(f"on {in_words(spec.subscription.condition)}")
+        parts.append(f"on {in_words(spec.subscription.condition)}{_rules_in_words(spec.subscription)}")
     return ", or ".join(parts) or "manual"
 
 
@@ -29,6 +67,8 @@ def schedule_interval(spec: DagSpec) -> dict[str, Json] | None:
 
 
 def dataset_expression(condition: Condition) -> Json:
+    if isinstance(condition, str) and condition.startswith(PATTERN_PREFIX):
+        return {"pattern": condition.removeprefix(PATTERN_PREFIX)}
     if isinstance(condition, str):
         return {"alias": condition.removeprefix(ALIAS_PREFIX)} if condition.startswith(ALIAS_PREFIX) else condition
     return {joiner: [dataset_expression(part) for part in parts] for joiner, parts in condition.items()}

@@ -101,8 +101,22 @@ def refusal(call, *arguments, **options):
 def test_the_client_drives_every_route_as_the_document_describes_it(server):
     contract = Contract(server.get("openapi.json"))
     api = connect(server, contract)
-    for part in (status, dags, variables, connections, pools, runs, instances, datasets, edits, evflows_own):
+    for part in (
+        status,
+        dags,
+        variables,
+        connections,
+        pools,
+        runs,
+        instances,
+        datasets,
+        explanations,
+        edits,
+        evflows_own,
+    ):
         part(api, server)
+    with server.stream() as stream:
+        contract.check("GET", "/stream", stream.status, stream.headers["Content-Type"], stream.readline().decode())
     assert not contract.unused
     operations = [each for methods in contract.document["paths"].values() for each in methods.values()]
     assert len({each["operationId"] for each in operations if each["summary"]}) == len(operations)
@@ -236,6 +250,19 @@ def datasets(api, server):
         drop()
         assert refusal(sets.get_dataset_queued_events, uri) == (404, "Queue event not found")
     assert server.events()[-1]["deliveries"][0]["state"] == "dropped"
+
+
+def explanations(api, server):
+    batch = api.own("POST", "/datasets/events/batch", {"events": [{"dataset_uri": "test://in"}]})
+    (event,) = batch["dataset_events"]
+    assert api.own("POST", "/dags/waiting/replay", {"event_ids": [event["id"]]})["deliveries"][0]["is_replay"]
+    assert api.own("GET", "/dags/~/pendingDeliveries")["total_entries"] == 2
+    assert api.own("GET", f"/datasets/events/{event['id']}/trace")["outcome"] == "incomplete"
+    assert "test://never" in api.own("GET", "/dags/waiting/why")["summary"]
+    assert api.own("DELETE", "/dags/waiting/pendingDeliveries") == {"dropped": 2}
+    assert "succeeded" in api.own("GET", "/dags/work/dagRuns/one/why")["summary"]
+    assert "2 instances" in api.own("GET", "/dags/work/dagRuns/one/taskInstances/double/why")["summary"]
+    assert len(api.own("GET", "/dags/work/dagRuns/one/trace")["nodes"]) == 1
 
 
 def edits(api, server):

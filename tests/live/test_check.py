@@ -86,3 +86,23 @@ def test_bad_arguments_and_slow_files(project):
     assert "took more than 0.2 s" in project.cli("check", "other", "--parse-timeout", "0.2", code=1)
     project.write(".evflow/evflow.db", "no database" * 20)
     assert "Cannot read" in project.cli("check", code=1)
+
+
+def test_loops_and_misspelt_datasets_are_warnings(project):
+    project.dag_file(
+        """
+        def link(dag_id, source, target):
+            with DAG(dag_id, schedule=source):
+                EmptyOperator(task_id="t", outlets=[Dataset(target)])
+        link("ping", Dataset("s3://lake/pong"), "s3://lake/raw/table_1")
+        link("pong", DatasetPattern("s3://lake/raw/*"), "s3://lake/pong")
+        link("typo", Dataset("s3://Lake/raw/tabel-1"), "s3://lake/orders")
+        link("fine", Dataset("s3://lake/raw/table_2") | Dataset("s3://lake/rates"), "s3://lake/report")
+        """
+    )
+    (report,) = json.loads(project.cli("check", "--json"))["files"]
+    assert [warning.rpartition(": ")[2] for warning in report["warnings"]] == [
+        "ping -> s3://lake/raw/table_1 -> pong -> s3://lake/pong -> ping",
+        "pong -> s3://lake/pong -> ping -> s3://lake/raw/table_1 -> pong",
+        "typo waits for s3://Lake/raw/tabel-1, which no task produces. Did you mean s3://lake/raw/table_1?",
+    ]

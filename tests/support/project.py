@@ -144,6 +144,13 @@ class Project:
         assert status == 200, reply
         return reply
 
+    def stream(self, query="", **headers):
+        """The open response."""
+        connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=PATIENCE_S)
+        headers |= {"Authorization": f"Bearer {self.token}", "Connection": "close"}
+        connection.request("GET", f"/api/v1/stream{query}", headers=headers)
+        return connection.getresponse()
+
     def get(self, path):
         return self.call("GET", path)
 

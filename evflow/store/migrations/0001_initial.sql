@@ -94,6 +94,7 @@ CREATE TABLE deliveries (
 ) STRICT;
 CREATE INDEX deliveries_by_event ON deliveries (event_id);
 CREATE INDEX pending_deliveries ON deliveries (id) WHERE state = 'pending';
+CREATE INDEX unused_deliveries ON deliveries (dag_id) WHERE state IN ('filtered', 'expired', 'dropped');
 
 CREATE TABLE runs (
     id INTEGER PRIMARY KEY,

@@ -1,0 +1,78 @@
+"""`trace`, and the waiting of `emit --wait`."""
+
+import math
+import sys
+import time
+from argparse import Namespace
+from collections.abc import Iterator
+from typing import Any
+
+from evflow.cli.client import Client, Unreachable, connect
+from evflow.cli.output import local_time, print_json, printable
+from evflow.cli.runs import find_run, path_of
+from evflow.exceptions import EvflowError
+
+_MOST_NODES = 10_000
+_MOST_LINES = 200
+_ENDINGS = {
+    "success": (0, "All that it caused has ended, and no run failed."),
+    "failed": (1, "A run failed."),
+    "unknown": (1, f"It caused more than {_MOST_NODES:,} runs and events, which is too many to follow."),
+    "incomplete": (3, "Nothing failed, but not every DAG has run for it."),
+    "running": (124, "The time is up. What it caused goes on."),
+}
+
+
+def trace(arguments: Namespace) -> None:
+    if (arguments.dag_id is None) == (arguments.event is None):
+        raise EvflowError("Name either a DAG and a run to go back from, or with --event an event to go forward from.")
+    with connect(arguments) as client:
+        if arguments.event is None:
+            path = path_of(find_run(client, arguments.dag_id, arguments.run_id))
+        else:
+            path = "datasets", "events", str(arguments.event)
+        found = client.call("GET", *path, "trace", limit=arguments.limit)
+    if arguments.json:
+        return print_json(found)
+    print(*_tree(found["nodes"]), sep="\n")
+    if found["is_cut"]:
+        print(f"There is more than these {len(found['nodes']):,} lines. --limit takes up to {_MOST_NODES:,}.")
+
+
+def await_consequences(client: Client, event_id: int, timeout: float | None) -> Any:
+    began = time.monotonic()
+    while True:
+        try:
+            found = client.call("GET", "datasets", "events", event_id, "trace", limit=_MOST_NODES)
+        except Unreachable:
+            later = f"Event {event_id} is stored; see what comes of it with: evflow trace --event {event_id}"
+            raise EvflowError(f"The server has stopped. {later}") from None
+        waited = time.monotonic() - began
+        left = math.inf if timeout is None else timeout - waited
+        if found["outcome"] != "running" or left <= 0:
+            return found
+        time.sleep(min(0.05 + waited / 10, 2, left))
+
+
+def report_consequences(found: Any, *, is_quiet: bool) -> int:
+    """Returns the exit code."""
+    code, words = _ENDINGS[found["outcome"]]
+    if not is_quiet:
+        nodes = found["nodes"]
+        print(*_tree(nodes[:_MOST_LINES]), *["..."] * (len(nodes) > _MOST_LINES), sep="\n", flush=True)
+        print(words, file=sys.stderr if code else sys.stdout)
+    return code
+
+
+def _tree(nodes: list[Any]) -> Iterator[str]:
+    goes_on: list[bool] = []  # by depth: whether a later line hangs from the same parent
+    lines = []
+    for node in reversed(nodes):
+        depth = node["depth"]
+        goes_on = (goes_on + [False] * (depth + 1))[: depth + 1]
+        stems = "".join("|  " if each else "   " for each in goes_on[1:depth])
+        branch = ("|- " if goes_on[depth] else "`- ") if depth else ""
+        note = " (see above)" if node["is_repeat"] else ""
+        lines.append(f"{local_time(node['timestamp']):19}  {stems}{branch}{printable(node['text'])}{note}")
+        goes_on[depth] = True
+    return reversed(lines)

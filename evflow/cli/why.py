@@ -1,0 +1,35 @@
+"""`why`."""
+
+from argparse import Namespace
+from typing import Any
+
+from evflow.cli.client import connect
+from evflow.cli.output import print_json, printable
+from evflow.cli.runs import find_run, path_of
+from evflow.exceptions import EvflowError
+
+
+def why(arguments: Namespace) -> None:
+    if arguments.partition is not None and arguments.run_id is not None:
+        raise EvflowError("--partition is for a DAG as a whole. Leave out the run, or the flag.")
+    if arguments.map_index is not None and arguments.task_id is None:
+        raise EvflowError("--map-index needs a run and a task.")
+    with connect(arguments) as client:
+        path: tuple[str, ...] = "dags", arguments.dag_id
+        if arguments.run_id is not None:
+            path = path_of(find_run(client, arguments.dag_id, arguments.run_id))
+        if arguments.task_id is not None:
+            path += "taskInstances", arguments.task_id
+        explanation = client.call("GET", *path, "why", partition=arguments.partition, map_index=arguments.map_index)
+    if arguments.json:
+        return print_json(explanation)
+    print(printable(explanation["summary"]) + "\n" * bool(explanation["reasons"]))
+    _print_reasons(explanation["reasons"], "")
+
+
+def _print_reasons(reasons: list[Any], indent: str) -> None:
+    for reason in reasons:
+        print(f"{indent}- {printable(reason['text'])}")
+        if reason["command"]:
+            print(f"{indent}  $ {printable(reason['command'])}")
+        _print_reasons(reason["details"], f"{indent}  ")

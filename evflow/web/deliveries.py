@@ -1,0 +1,122 @@
+"""The backlog of pending deliveries, and replays."""
+
+from typing import TypedDict
+
+from evflow.core import deliveries, rules
+from evflow.core.inputs import DropPending, ReplayEvents
+from evflow.core.instants import iso
+from evflow.core.records import Event
+from evflow.core.state import LiveDag, State
+from evflow.core.states import DeliveryState
+from evflow.store import queries
+from evflow.store.queries import Listing
+from evflow.web.dags import DAG, requested_dag
+from evflow.web.datasets import URI, known_dataset
+from evflow.web.events import DeliveryView, delivery_view
+from evflow.web.http import ALL, Problem, Time
+from evflow.web.paging import Page, page_of, paging
+from evflow.web.reading import INSTANT, LABEL, flag, integer, many
+from evflow.web.routing import Call, Routes
+
+routes = Routes()
+
+MAX_REPLAY = 1000
+
+_PENDING = f"{DAG}/pendingDeliveries"
+_CHOICE = {"event_ids": many(integer()), "dataset_uri": URI, "partition": LABEL, "before": INSTANT}
+_ORDERS = {"id": lambda pending: pending.delivery.id}
+
+
+class EventDeliveryView(DeliveryView):
+    event_id: int
+    dataset_uri: str
+    partition: str | None
+    timestamp: Time
+
+
+class DroppedView(TypedDict):
+    dropped: int
+
+
+@routes("GET", _PENDING, query={**paging(_ORDERS), **_CHOICE}, lists="deliveries")
+async def list_pending(call: Call) -> Page[EventDeliveryView]:
+    """List the pending deliveries of a DAG, or of all with ~."""
+    dags = call.state.dags.values() if call.path["dag_id"] == ALL else [requested_dag(call)]
+    chosen = [pending for dag in dags for pending in deliveries.chosen_by(_choice(call, dag), dag)]
+    shown, total = page_of(call.query, chosen, _ORDERS)
+    return [_view(each.event, delivery_view(call.state, each.delivery)) for each in shown], total
+
+
+@routes("DELETE", _PENDING, query=_CHOICE)
+async def drop_pending(call: Call) -> DroppedView:
+    """Drop a DAG's pending deliveries, so that they start no run."""
+    return {"dropped": await call.backend.engine.submit(_choice(call, requested_dag(call)))}
+
+
+@routes("POST", f"{DAG}/replay", body={**_CHOICE, "since": INSTANT, "dry_run": flag(False)}, lists="deliveries")
+async def replay_events(call: Call) -> Page[EventDeliveryView]:
+    """Deliver past events again to this DAG alone."""
+    request = ReplayEvents(call.state.active_dag(call.path["dag_id"]).dag_id, await _events(call))
+    if call.body["dry_run"]:
+        views = _preview(call.state, request)
+    else:
+        views = [delivery_view(call.state, each) for each in await call.backend.engine.submit(request)]
+    return list(map(_view, request.events, views)), len(views)
+
+
+def _choice(call: Call, dag: LiveDag) -> DropPending:
+    uri, event_ids = call.query.get("dataset_uri"), call.query.get("event_ids")
+    if uri:
+        known_dataset(call.state, uri)
+    ids = None if event_ids is None else frozenset(event_ids)
+    return DropPending(dag.dag_id, uri, call.query.get("before"), call.query.get("partition"), ids)
+
+
+async def _events(call: Call) -> list[Event]:
+    body, read = call.body, call.backend.store.read
+    ids, uri = body.get("event_ids"), body.get("dataset_uri")
+    narrowing = {"partition = ?": "partition", "timestamp >= ?": "since", "timestamp < ?": "before"}
+    if bool(ids) == bool(uri) or (ids and any(body.get(name) is not None for name in narrowing.values())):
+        raise Problem(400, "Choose the events either by their ids, or by a dataset with any partition and times.")
+    listing = Listing("id", limit=0)
+    listing.where_any("id", ids)
+    listing.where("dataset_id = ?", known_dataset(call.state, uri).record.id if uri else None)
+    for condition, name in narrowing.items():
+        listing.where(condition, body.get(name))
+    _, total = await read(queries.list_records, Event, listing)
+    if total > MAX_REPLAY:
+        raise Problem(400, f"That is {total:,} events, and one replay takes up to {MAX_REPLAY:,}. Choose fewer.")
+    listing.limit = total
+    events, _ = await read(queries.list_records, Event, listing)
+    if unknown := set(ids or ()) - {event.id for event in events}:
+        raise Problem(404, f"There is no event {min(unknown)}.")
+    if not events:
+        raise Problem(404, f"No event on {uri} fits. `evflow events` lists the latest.")
+    return events
+
+
+def _preview(state: State, request: ReplayEvents) -> list[DeliveryView]:
+    subscription = deliveries.replay_target(state, request).spec.subscription
+    assert subscription
+
+    def foresee(event: Event) -> DeliveryView:
+        objection = rules.objection(subscription, event)
+        return {
+            "dag_id": request.dag_id,
+            "state": DeliveryState.FILTERED if objection else DeliveryState.PENDING,
+            "reason": objection or "it would be delivered",
+            "dag_run_id": None,
+            "is_replay": True,
+        }
+
+    return list(map(foresee, request.events))
+
+
+def _view(event: Event, delivery: DeliveryView) -> EventDeliveryView:
+    return {
+        **delivery,
+        "event_id": event.id,
+        "dataset_uri": event.dataset_uri,
+        "partition": event.partition,
+        "timestamp": iso(event.timestamp),
+    }

@@ -1,0 +1,122 @@
+"""An input that a DAG lacks: when it was last seen, where it comes from, and how that source is doing."""
+
+import asyncio
+from dataclasses import dataclass
+from itertools import islice
+
+from evflow.core import freshness, holds
+from evflow.core.conditions import in_words
+from evflow.core.instants import Instant
+from evflow.core.lanes import Lane
+from evflow.core.producers import near_misses, producers_of
+from evflow.core.reasons import Reason, command, counted, moment, of_hold, of_run, sentence, span
+from evflow.core.records import Delivery
+from evflow.core.specs import ALIAS_PREFIX, PATTERN_PREFIX
+from evflow.core.state import LiveDag, LiveDataset
+from evflow.core.states import DeliveryState
+from evflow.server.server import Backend
+from evflow.store import sightings
+from evflow.store.sightings import Sighting
+
+_MOST_PRODUCERS = 3
+
+
+def fate(event: Sighting, delivery: Delivery, now: Instant) -> Reason:
+    key = f" for {event.partition}" if event.partition else ""
+    subject = f"Event {event.id} on {event.dataset_uri}{key}, of {moment(event.timestamp, now)},"
+    return Reason(sentence(f"{subject} {_outcome(delivery)}"), _replay(delivery.dag_id, event, delivery))
+
+
+def _outcome(delivery: Delivery | None) -> str:
+    if delivery is None:
+        return "came before the DAG subscribed to it"
+    if delivery.run_id:
+        return f"went to the run {delivery.run_id}"
+    verb = {DeliveryState.PENDING: "is pending", DeliveryState.EXPIRED: "expired"}.get(delivery.state)
+    return (verb or f"was {delivery.state}") + (f": {delivery.reason}" if delivery.reason else "")
+
+
+def _replay(dag_id: str, event: Sighting, delivery: Delivery | None) -> str | None:
+    is_lost = delivery is None or delivery.state in (DeliveryState.EXPIRED, DeliveryState.DROPPED)
+    return command("replay", dag_id, "--event", event.id) if is_lost else None
+
+
+@dataclass(frozen=True)
+class Inputs:
+    backend: Backend
+    dag: LiveDag
+    now: Instant
+
+    async def explain(self, name: str, key: str) -> Reason:
+        """`key` is the one that is being asked about, if any."""
+        reason, state = await self.last_seen(name, None), self.backend.engine.state
+        dataset = state.datasets[name]
+        if (due := freshness.due_at(dataset)) and (period := dataset.record.expect_every):
+            verdict = "is late: the next was" if dataset.record.is_late else "the next is"
+            text = f"It is expected every {span(period)}, and {verdict} due by {moment(due, self.now)}."
+            reason.details.append(Reason(text))
+        producers = producers_of(state, self._datasets(name))
+        for producer, task_ids in islice(producers.items(), _MOST_PRODUCERS):
+            reason.details.append(await self._of_producer(producer, task_ids, key))
+        if len(producers) > _MOST_PRODUCERS:
+            reason.details.append(Reason(f"And {len(producers) - _MOST_PRODUCERS:,} more.", command("datasets")))
+        if not producers:
+            reason.details += await self._of_outside(name, key)
+        return reason
+
+    def _datasets(self, name: str) -> list[LiveDataset]:
+        datasets = self.backend.engine.state.datasets
+        if name.startswith((ALIAS_PREFIX, PATTERN_PREFIX)):
+            return [each for each in datasets.values() if name in each.names]
+        return [datasets[name]]
+
+    async def last_seen(self, name: str, key: str | None) -> Reason:
+        ids, for_key = [each.record.id for each in self._datasets(name)], f" for {key}" if key else ""
+        subject = f"The alias {name.removeprefix(ALIAS_PREFIX)}" if name.startswith(ALIAS_PREFIX) else in_words(name)
+        if not (seen := await self.backend.store.read(sightings.last_seen, ids, key, self.dag.dag_id)):
+            return Reason(f"{subject} has never had an event{for_key}.")
+        event, delivery = seen
+        which = f"event {event.id}" + (f", for {event.partition}," if event.partition and not key else "")
+        text = f"{subject} was last seen{for_key} at {moment(event.timestamp, self.now)}: {which} {_outcome(delivery)}"
+        return Reason(f"{text}.", _replay(self.dag.dag_id, event, delivery))
+
+    async def _of_producer(self, producer: LiveDag, task_ids: list[str], key: str) -> Reason:
+        state, read = self.backend.engine.state, self.backend.store.read
+        rules = producer.spec.subscription
+        own_key = key if rules and rules.by_partition else ""
+        tasks = task_ids[0] + (f" and {len(task_ids) - 1} more" if len(task_ids) > 1 else "")
+        further = command("why", producer.dag_id, *(["--partition", own_key] if own_key else []))
+        reason = Reason(f"It is produced by task {tasks} of the DAG {producer.dag_id}.", further)
+        for_key = await read(sightings.last_run, producer.dag_id, key) if key else None
+        run = for_key or await read(sightings.last_run, producer.dag_id, None)
+        lane = producer.lanes.get(own_key)
+        if hold := holds.new_run_hold(state, producer):
+            reason.details.append(of_hold(state, producer, hold, self.now))
+        elif producer.next_interval:
+            reason.details.append(Reason(f"Its next tick is due at {moment(producer.next_due, self.now)}."))
+        elif not own_key and not lane and producer.lanes:
+            reason.details.append(Reason(f"It holds events for {counted(len(producer.lanes), 'partition')}."))
+        elif (lane or not for_key) and (hold := holds.input_hold(state, producer, lane or Lane(own_key))):
+            reason.details.append(of_hold(state, producer, hold, self.now))
+        elif not rules and not producer.spec.timetable:
+            reason.details.append(Reason("That DAG is manual.", command("dags", "trigger", producer.dag_id)))
+        reason.details.append(of_run(run, self.now, "Its last run") if run else Reason("It has never run."))
+        return reason
+
+    async def _of_outside(self, name: str, key: str) -> list[Reason]:
+        declared, rules = self.dag.spec.datasets.get(name), self.dag.spec.subscription
+        if declared and (feed := declared.files):
+            marker = f" and has its marker, {feed.marker}" if feed.marker else ""
+            path = self.backend.settings.project / feed.glob
+            return [Reason(f"It gets an event when a file that matches {path} has settled{marker}.")]
+        partition = ["--partition", key or "KEY"] if rules and rules.by_partition else []
+        emit = command("emit", "URI" if name.startswith(PATTERN_PREFIX) else name, *partition)
+        reasons = [
+            Reason("No task has it as an outlet.")
+            if name.startswith(ALIAS_PREFIX)
+            else Reason("No task produces it, so its events have to be posted.", emit)
+        ]
+        specs = [dag.spec for dag in self.backend.engine.state.dags.values() if dag.record.is_active]
+        if meant := (await asyncio.to_thread(near_misses, [name], specs)).get(name):
+            reasons.append(Reason(f"A task does produce {meant}. Is one of the two misspelt?"))
+        return reasons
