@@ -50,7 +50,7 @@ async def explain_dag(backend: Backend, dag: LiveDag, partition: str | None, now
     if unused := await backend.store.read(sightings.last_unused, dag.dag_id, partition, _MOST_UNUSED):
         reasons.append(Reason("The latest events that started no run:", details=[fate(*each, now) for each in unused]))
     if not live:
-        never = "It has never run." if partition is None else f"It has never run for the partition {partition}."
+        never = f"{dag.dag_id} has never run" + ("." if partition is None else f" for the partition {partition}.")
         runs = [of_run(last, now, "Its last run") if last else Reason(never)]
     return Explanation(summary, reasons + runs)
 
