@@ -76,6 +76,6 @@ def test_alerts_run_in_a_worker_with_their_context(project):
     assert project.notes("late", 1) == [["Dataset('test://feed')"]]
     project.post("test://feed", partition="mon")
     assert project.notes("back", 1)[0][0].startswith("test://feed has an event again")
-    assert project.notes("missed", 1) == [["mon", "<DAG job>"]]
+    assert project.notes("missed", 1) == [["mon", "<DAG: job>"]]
     assert project.notes("sla", 1) == [["job", "promised", ["promised", "slow"]]]
     until(lambda: "test://feed is late" in project.output)
