@@ -5,12 +5,15 @@ from typing import Any
 
 import pendulum
 
+from evflow.core.instants import to_datetime
+from evflow.sdk import clock
+
 utc = pendulum.UTC
 parse_timezone = pendulum.timezone
 
 
 def utcnow() -> plain.datetime:
-    return plain.datetime.now(utc)
+    return to_datetime(clock.now()).astimezone(utc)
 
 
 def utc_epoch() -> plain.datetime:

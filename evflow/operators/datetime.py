@@ -1,8 +1,10 @@
 from datetime import datetime, time, timedelta
 from typing import Any
 
+from evflow.core.instants import to_datetime
 from evflow.exceptions import DagError
 from evflow.operators.branch import BaseBranchOperator, Choice
+from evflow.sdk import clock
 from evflow.sdk.context import Context
 
 __all__ = ["BranchDateTimeOperator"]
@@ -34,7 +36,7 @@ class BranchDateTimeOperator(BaseBranchOperator):
 
     def choose_branch(self, context: Context) -> Choice:
         zone = self.dag.timezone
-        now = context["logical_date"] if self.use_task_logical_date else datetime.now(zone)
+        now = context["logical_date"] if self.use_task_logical_date else to_datetime(clock.now()).astimezone(zone)
 
         def dated(bound: datetime | time) -> datetime:
             moment = datetime.combine(now, bound) if isinstance(bound, time) else bound

@@ -1,6 +1,5 @@
-import pendulum
-
 from evflow.operators.branch import BaseBranchOperator
+from evflow.sdk import clock
 from evflow.sdk.context import Context
 
 __all__ = ["LatestOnlyOperator"]
@@ -15,5 +14,5 @@ class LatestOnlyOperator(BaseBranchOperator):
         run = context["dag_run"]
         interval = self.dag.get_run_data_interval(run)
         following = None if run.external_trigger else self.dag.next_dagrun_info(interval, restricted=False)
-        is_latest = following is None or pendulum.now("UTC") <= following.run_after
+        is_latest = following is None or clock.utcnow() <= following.run_after
         return sorted(self.downstream_task_ids) if is_latest else []

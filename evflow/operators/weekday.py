@@ -1,7 +1,7 @@
-from datetime import datetime
 from typing import Any
 
 from evflow.operators.branch import BaseBranchOperator, Choice
+from evflow.sdk import clock
 from evflow.sdk.context import Context
 from evflow.sdk.weekdays import WeekDay, read_weekdays
 
@@ -27,5 +27,5 @@ class BranchDayOfWeekOperator(BaseBranchOperator):
         self.use_task_logical_date = use_task_logical_date or use_task_execution_day
 
     def choose_branch(self, context: Context) -> Choice:
-        now = context["logical_date"] if self.use_task_logical_date else datetime.now(self.dag.timezone)
+        now = context["logical_date"] if self.use_task_logical_date else clock.utcnow().astimezone(self.dag.timezone)
         return self.follow_task_ids_if_true if now.isoweekday() in self.week_day else self.follow_task_ids_if_false

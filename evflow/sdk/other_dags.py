@@ -1,6 +1,5 @@
 """Describing a wait for another DAG's run or tasks."""
 
-import time
 from collections.abc import Iterable
 from typing import Any
 
@@ -9,7 +8,7 @@ from evflow.core.states import Outcome, RunState, TaskState
 from evflow.core.wait_specs import Answer, Wait
 from evflow.exceptions import DagError, EvflowError
 from evflow.protocol.requests import CheckWait
-from evflow.sdk import arguments, link
+from evflow.sdk import arguments, clock, link
 
 _PAUSE_S = 0.5
 # evflow has no such states, so a task is never in one.
@@ -29,6 +28,6 @@ def read_states(what: str, states: Iterable[Any] | str | None, *, of_tasks: bool
 def await_here(wait: Wait) -> None:
     """For code that has more to do afterwards, and so has to keep its process."""
     while not (answer := link.ask(CheckWait(wait), Answer)).outcome:
-        time.sleep(_PAUSE_S)
+        clock.sleep(_PAUSE_S)
     if answer.outcome is not Outcome.SUCCESS:
         raise EvflowError(answer.text)

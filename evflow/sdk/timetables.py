@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Iterable
 from dataclasses import replace
 from datetime import datetime, timedelta, tzinfo
@@ -14,7 +13,7 @@ from evflow.core import timetable as core
 from evflow.core.instants import SECOND, Interval
 from evflow.core.specs import DagSpec, Graph, TimetableSpec
 from evflow.exceptions import DagError
-from evflow.sdk import arguments, dialects, registry
+from evflow.sdk import arguments, clock, dialects, registry
 from evflow.sdk.dates import date_of, instant_of, instant_or_none, read_zone, zone_name
 from evflow.sdk.on import On
 from evflow.timetables.cron import check_cron, surprise_in
@@ -111,7 +110,7 @@ class _BuiltIn(Timetable):
         self, *, last_automated_data_interval: DataInterval | None, restriction: TimeRestriction
     ) -> DagRunInfo | None:
         last = last_automated_data_interval and interval_of(last_automated_data_interval)
-        found = self._evaluator(restriction).next_interval(last, time.time_ns() // 1000)
+        found = self._evaluator(restriction).next_interval(last, clock.now())
         return found and DagRunInfo.interval(*data_interval_of(found))
 
     def infer_manual_data_interval(self, *, run_after: pendulum.DateTime) -> DataInterval:
@@ -122,7 +121,7 @@ class _BuiltIn(Timetable):
     def _evaluator(self, restriction: TimeRestriction) -> core.Timetable:
         start, end = instant_or_none(restriction.earliest), instant_or_none(restriction.latest)
         dag = DagSpec("", "", Graph("", {}), timetable=self._spec, start_date=start, end_date=end)
-        return timetable_for(replace(dag, catchup=restriction.catchup), time.time_ns() // 1000)
+        return timetable_for(replace(dag, catchup=restriction.catchup), clock.now())
 
     def _describe(self) -> TimetableSpec | None:
         custom, decisive = super()._describe(), ("next_dagrun_info", "infer_manual_data_interval")

@@ -6,11 +6,9 @@ from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from typing import Any
 
-import pendulum
-
 from evflow.core.wait_specs import Wait
 from evflow.protocol import values
-from evflow.sdk import secrets
+from evflow.sdk import clock, secrets
 from evflow.sdk.dates import date_of, instant_of
 
 
@@ -66,7 +64,7 @@ class DateTimeTrigger(ServerTrigger):
 
 class TimeDeltaTrigger(DateTimeTrigger):
     def __init__(self, delta: timedelta) -> None:
-        super().__init__(pendulum.now("UTC") + delta)
+        super().__init__(clock.utcnow() + delta)
 
 
 class FileTrigger(ServerTrigger):

@@ -1,6 +1,5 @@
 from __future__ import annotations
 
-import time
 from dataclasses import dataclass, replace
 from datetime import timedelta
 from typing import Any, NoReturn
@@ -10,7 +9,7 @@ from evflow.core.states import Outcome
 from evflow.core.wait_specs import Answer, Sensing, Wait
 from evflow.exceptions import DagError, EvflowError, FailTask, SensorTimeout, SkipTask, TaskDeferred
 from evflow.protocol.requests import CheckWait
-from evflow.sdk import arguments, link
+from evflow.sdk import arguments, clock, link
 from evflow.sdk.calling import finish
 from evflow.sdk.context import Context
 from evflow.sdk.operator import BaseOperator
@@ -72,16 +71,16 @@ class BaseSensorOperator(BaseOperator):
         raise NotImplementedError(f"{type(self).__name__} must implement poke(self, context)")
 
     def execute(self, context: Context) -> Any:
-        began, sensing = _now(), self._sensing()
+        began, sensing = clock.now(), self._sensing()
         is_the_task = context.get("task") is self  # and not a sensor that another task's code executes
         since = (is_the_task and context["ti"]._sensing_since) or began
         while not (result := self._look(lambda: finish(self.poke(context), context))):
-            if is_the_task and self.reschedule:
+            if is_the_task and (self.reschedule or clock.fake is not None):
                 self._look_again(context, Wait("time", "its poke to succeed", {"at": 0}), "execute")
-            if _now() >= since + sensing.timeout:
+            if clock.now() >= since + sensing.timeout:
                 raise SensorTimeout(f"it timed out after its timeout of {self.timeout:g} s")
-            due = min(sensing.next_check(_now(), since, None), since + sensing.timeout)
-            time.sleep(max(due - _now(), 0) / SECOND)
+            due = min(sensing.next_check(clock.now(), since, None), since + sensing.timeout)
+            clock.sleep(max(due - clock.now(), 0) / SECOND)
         return result.xcom_value if isinstance(result, PokeReturnValue) else None
 
     @classmethod
@@ -109,8 +108,8 @@ class BaseSensorOperator(BaseOperator):
             return False
 
     def _look_again(self, context: Context, wait: Wait, method_name: str, answer: str = "not yet") -> NoReturn:
-        sensing, since = self._sensing(), context["ti"]._sensing_since or _now()
-        later = replace(wait, is_check=True, not_before=sensing.next_check(_now(), since, since + sensing.timeout))
+        sensing, since = self._sensing(), context["ti"]._sensing_since or clock.now()
+        later = replace(wait, is_check=True, not_before=sensing.next_check(clock.now(), since, since + sensing.timeout))
         raise TaskDeferred(trigger=ServerTrigger(later), method_name=method_name, answer=answer)
 
 
@@ -168,7 +167,3 @@ class ServerSensor(BaseSensorOperator):
             return None
         wait = self._complete(self._wait(None))
         return ServerTrigger(wait)._wait(wait.resume, {})
-
-
-def _now() -> int:
-    return time.time_ns() // 1000

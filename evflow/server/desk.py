@@ -13,7 +13,6 @@ from evflow.protocol import requests
 from evflow.protocol.messages import Reply
 from evflow.protocol.params import check_conf
 from evflow.protocol.requests import Request
-from evflow.server.clock import now
 from evflow.server.dag_folder import files_to_load
 from evflow.server.engine import Engine
 from evflow.server.settings import Settings
@@ -77,14 +76,16 @@ class Desk:
     async def _check(self, wait: Wait, launch: Launch) -> object:
         if wait.kind == OTHER_DAG:
             return await self._engine.insist(inputs.CheckOtherDag(wait.arguments, launch.run.logical_date))
-        since = launch.sensing_since or launch.run.started_at or now()
+        since = launch.sensing_since or launch.run.started_at or self._engine.now()
         return await self._waiter.check(StartWait(launch.attempt_id, wait, launch.run, launch.file, 0, since, None))
 
     async def _trigger(self, request: requests.TriggerDag, launch: Launch) -> object:
         dag, date = self._engine.state.active_dag(request.dag_id), request.logical_date
         check_conf(dag.spec.params, request.conf)
         run_id = None if request.run_id is None else clean_run_id(request.run_id)
-        interval = request.interval or await self._timetables.manual_interval(dag, now() if date is None else date)
+        interval = request.interval or await self._timetables.manual_interval(
+            dag, self._engine.now() if date is None else date
+        )
         # Only an interruption leaves all of these as they were.
         stretch = launch.callback_id or (launch.attempt_id if launch.resumption else 0)
         call = f"{launch.clears} {launch.retries_left} {stretch} {request.number} {dag.dag_id}"

@@ -41,6 +41,8 @@ class _Job:
 
 
 class Engine:
+    now = staticmethod(now)
+
     def __init__(
         self,
         writer: Writer,

@@ -6,7 +6,7 @@ from typing import Any
 import pendulum
 
 from evflow.core.records import Launch
-from evflow.sdk import arguments
+from evflow.sdk import arguments, clock
 from evflow.sdk.context import Context
 from evflow.sdk.dag import DAG
 from evflow.sdk.dates import date_of
@@ -49,5 +49,5 @@ def _sla_arguments(dag: DAG, task_id: str, context: Context) -> tuple[Any, ...]:
     }
     blocking = [each for each in run.get_task_instances(_WAITING) if each.task_id in involved]
     lines = "\n".join(f"{each.task_id} on {context['ts']}" for each in blocking)
-    miss = SlaMiss(dag.dag_id, task_id, run.logical_date, pendulum.now("UTC"))
+    miss = SlaMiss(dag.dag_id, task_id, run.logical_date, clock.utcnow())
     return dag, f"{task_id} on {context['ts']}", lines, [miss], blocking

@@ -2,7 +2,6 @@
 
 import logging
 import os
-import time
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from itertools import islice
@@ -17,7 +16,7 @@ from evflow.core.wait_specs import Resumption, Wait
 from evflow.exceptions import EvflowError, FailTask, TaskDeferred, TaskKilled
 from evflow.protocol import values
 from evflow.protocol.requests import StoreXCom
-from evflow.sdk import arguments, link, secrets
+from evflow.sdk import arguments, clock, link, secrets
 from evflow.sdk.calling import finish
 from evflow.sdk.context import Context, current
 from evflow.sdk.expansions import is_mappable
@@ -85,7 +84,7 @@ def _wait_for(task: BaseOperator, deferral: TaskDeferred) -> Wait:
     wait = deferral.trigger._wait(deferral.method_name, deferral.kwargs or {})
     if deferral.timeout is None:
         return wait
-    return replace(wait, until=time.time_ns() // 1000 + arguments.duration("timeout", deferral.timeout))
+    return replace(wait, until=clock.now() + arguments.duration("timeout", deferral.timeout))
 
 
 def _start(task: BaseOperator, context: Context) -> Any:

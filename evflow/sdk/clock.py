@@ -1,0 +1,25 @@
+"""The time as evflow's operators and sensors see it. The test kit puts its own in the place of the real one."""
+
+import time
+
+import pendulum
+
+from evflow.core.instants import Instant
+from evflow.exceptions import EvflowError
+from evflow.sdk.dates import date_of
+
+fake: Instant | None = None
+
+
+def now() -> Instant:
+    return time.time_ns() // 1000 if fake is None else fake
+
+
+def utcnow() -> pendulum.DateTime:
+    return date_of(now())
+
+
+def sleep(seconds: float) -> None:
+    if fake is not None:
+        raise EvflowError("In the test kit nothing else happens while a task runs, so its code cannot wait for it.")
+    time.sleep(seconds)
