@@ -86,7 +86,7 @@ def _miss(state: State, deadline: Deadline, run: Run | None, how: str) -> None:
 
 
 def _alert(state: State, dag: LiveDag, name: str, text: str, run: Run | None, about: dict[str, str | None]) -> None:
-    state.emit(Notice(f"{dag.dag_id}{f' {run.run_id}' if run else ''}: {text}", is_warning=True))
+    state.emit(Notice(f"{dag.dag_id}{f' {run.run_id}' if run else ''}: {text}", is_warning=True, is_alert=True))
     if name in dag.spec.callbacks:
         callbacks.owe_alert(state, dag, name, text, dict(about), run)
 

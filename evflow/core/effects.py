@@ -37,6 +37,7 @@ class Notice:
 
     text: str
     is_warning: bool = False
+    is_alert: bool = False  # about late data, a deadline or an SLA
 
 
 @dataclass(frozen=True)

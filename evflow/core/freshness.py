@@ -61,7 +61,7 @@ def freshness_due(state: State, timer: FreshnessDue) -> None:
 def _alert(state: State, dataset: LiveDataset, name: str, text: str, since: Instant) -> None:
     """Several DAGs may share the declaration. One of them lends its file, and one that imports is preferred."""
     uri = dataset.record.uri
-    state.emit(Notice(text, is_warning=name == "on_late"))
+    state.emit(Notice(text, is_warning=name == "on_late", is_alert=True))
     if dags := [dag for dag in dataset.mentioned_by.values() if name in dag.spec.datasets[uri].callbacks]:
         dag = min(
             dags, key=lambda each: (not each.record.is_active, each.spec.file in state.import_failures, each.dag_id)

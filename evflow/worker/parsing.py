@@ -22,7 +22,7 @@ from evflow.worker.failures import describe_failure
 from evflow.worker.importing import import_dags
 from evflow.worker.ticks import find_ticks
 
-_LIBRARY_FOLDERS = tuple(
+LIBRARY_FOLDERS = tuple(
     os.path.join(folder, "")
     for folder in (
         sysconfig.get_path("stdlib"),
@@ -40,8 +40,7 @@ def parse(dag_folder: Path, file: str, ask: link.Ask) -> Parsed:
     sys.addaudithook(sources.note)
     modules_before, environment_before = set(sys.modules), dict(os.environ)
     try:
-        specs = [_describe(dag, file) for dag in import_dags(dag_folder, file).values()]
-        warnings = _warnings(dag_folder / file, specs)
+        _, specs, warnings = read_file(dag_folder, file)
     except BaseException as error:
         found = sources.stop()
         return Parsed(error=describe_failure(error), sources=found, resources=resources.read())
@@ -49,6 +48,13 @@ def parse(dag_folder: Path, file: str, ask: link.Ask) -> Parsed:
     # A library may read its settings from the environment on import, so then it must not be imported ahead of the file.
     libraries = _libraries_beyond(modules_before) if os.environ == environment_before else []
     return Parsed(specs, warnings=warnings, sources=sources.stop(), resources=resources.read(), libraries=libraries)
+
+
+def read_file(dag_folder: Path, file: str) -> tuple[dict[str, DAG], list[DagSpec], list[str]]:
+    """Its DAGs, their specs, and its warnings."""
+    dags = import_dags(dag_folder, file)
+    specs = [_describe(dag, file) for dag in dags.values()]
+    return dags, specs, _warnings(dag_folder / file, specs)
 
 
 def _warnings(path: Path, specs: list[DagSpec]) -> list[str]:
@@ -84,7 +90,7 @@ def _describe(dag: DAG, file: str) -> DagSpec:
 
 def _libraries_beyond(known: set[str]) -> list[str]:
     files = {name: getattr(module, "__dict__", {}).get("__file__") for name, module in list(sys.modules.items())}
-    return [name for name, file in files.items() if name not in known and str(file).startswith(_LIBRARY_FOLDERS)]
+    return [name for name, file in files.items() if name not in known and str(file).startswith(LIBRARY_FOLDERS)]
 
 
 class _Resources:
@@ -119,7 +125,7 @@ class _Sources:
         if self._is_stopped or event != "open" or not isinstance(arguments[0], str | os.PathLike):
             return
         path = os.path.abspath(arguments[0])
-        if path.startswith(_LIBRARY_FOLDERS):
+        if path.startswith(LIBRARY_FOLDERS):
             return
         if os.path.basename(os.path.dirname(path)) == "__pycache__":
             module = os.path.basename(path).partition(".")[0]

@@ -105,7 +105,7 @@ class TriggerHost:
     async def _serve(self, order: StartTrigger) -> None:
         _log_path.set(order.log_path)
         try:
-            answer = await _first_event(await asyncio.to_thread(self._make, order))
+            answer = await first_event(await asyncio.to_thread(self._make, order))
         except asyncio.CancelledError:
             if order.serial not in self._triggers:
                 return
@@ -120,11 +120,15 @@ class TriggerHost:
             if order.file not in self._imported:
                 self._import_file(order.file)
                 self._imported.add(order.file)
-            module, _, name = order.classpath.rpartition(".")
-            return pkgutil.resolve_name(f"{module}:{name}")(**values.decode(order.kwargs))
+            return make_trigger(order.classpath, order.kwargs)
 
 
-async def _first_event(trigger: Any) -> Answer:
+def make_trigger(classpath: str, kwargs: str) -> Any:
+    module, _, name = classpath.rpartition(".")
+    return pkgutil.resolve_name(f"{module}:{name}")(**values.decode(kwargs))
+
+
+async def first_event(trigger: Any) -> Answer:
     try:
         async for event in trigger.run():
             return Answer("its trigger has fired", Outcome.SUCCESS, values.encode(event.payload))

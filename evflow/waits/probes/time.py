@@ -12,12 +12,12 @@ from evflow.waits.probe import BaseProbe, Say
 
 class Probe(BaseProbe):
     async def check(self, order: StartWait) -> Answer:
-        return _answer(_moment(order, now := self.surroundings.now()), now)
+        return _answer(moment_of(order, now := self.surroundings.now()), now)
 
     async def wait(self, order: StartWait, say: Say) -> Answer:
         while not (answer := await self.check(order)).outcome:
             say(answer)
-            await self.surroundings.sleep_until(_moment(order, self.surroundings.now()) or 2**60)
+            await self.surroundings.sleep_until(moment_of(order, self.surroundings.now()) or 2**60)
         return answer
 
 
@@ -27,7 +27,7 @@ def _answer(moment: Instant | None, now: Instant) -> Answer:
     return Answer("it has come", Outcome.SUCCESS) if moment <= now else Answer(f"that is at {iso(moment)}")
 
 
-def _moment(order: StartWait, now: Instant) -> Instant | None:
+def moment_of(order: StartWait, now: Instant) -> Instant | None:
     match order.wait.arguments:
         case {"after_interval": int(delay)}:
             return order.run.interval.end + delay
