@@ -1,5 +1,6 @@
 """Exceptions as text for the DAG's author."""
 
+import contextlib
 import traceback
 from pathlib import Path
 
@@ -7,7 +8,7 @@ import evflow
 from evflow.exceptions import EvflowError, TaskKilled
 from evflow.sdk import secrets
 
-_OWN_FRAMES = (str(Path(evflow.__file__).parent) + "/", "<frozen importlib")
+_OWN_FRAMES = (str(Path(evflow.__file__).parent) + "/", "<frozen importlib", contextlib.__file__)
 _LONGEST_TRACE = 20_000
 _LONGEST_SUMMARY = 500
 
