@@ -1,21 +1,18 @@
 """The real core on a real (in-memory) store, with a clock that the test sets and workers that the test plays."""
 
-import sqlite3
 from datetime import datetime
 
 from evflow.core import holds, inputs
 from evflow.core.effects import Kill, Log, Notice, SetTimer, StartWait, StopWait
-from evflow.core.history import NeedFacts
 from evflow.core.instants import SECOND, to_instant
 from evflow.core.machine import Core
 from evflow.core.records import Delivery, Event, Launch, Run, RunEvent, TaskInstance
 from evflow.core.state import Options
 from evflow.core.states import Outcome
 from evflow.sdk.describe import describe
-from evflow.store import schema
-from evflow.store.answers import answer
 from evflow.store.snapshot import read_snapshot
-from evflow.store.tables import select, statement_for
+from evflow.store.tables import select
+from evflow.testing.stepping import memory_store, take_step
 from evflow.timetables.intervals import timetable_for
 
 
@@ -25,9 +22,7 @@ def at(text):
 
 class Scheduler:
     def __init__(self, **options):
-        self.db = sqlite3.connect(":memory:")
-        self.db.execute("PRAGMA foreign_keys = ON")
-        schema.migrate(self.db, 0)
+        self.db = memory_store()
         self.options = Options(timetable_for, **options)
         self.now = at("2026-03-01T12:00:30")
         self.log = []
@@ -50,17 +45,7 @@ class Scheduler:
         return reply
 
     def step(self, input):
-        facts = {}
-        while True:
-            try:
-                step = self.core.handle(input, self.now, facts)
-                break
-            except NeedFacts as need:
-                assert not self.core.state.step.changes
-                facts |= {question: answer(self.db, question) for question in need.questions}
-        with self.db:
-            for change in step.changes.values():
-                self.db.execute(*statement_for(change))
+        step = take_step(self.core, self.db, input, self.now)
         for effect in step.effects:
             match effect:
                 case Launch(callback_id=int()):

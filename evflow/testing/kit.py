@@ -1,0 +1,265 @@
+"""The users' test kit. docs/testing.md is its manual."""
+
+import json
+import os
+import tempfile
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from copy import deepcopy
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import Any, Self
+
+from evflow.cli.connections import connection_from
+from evflow.connections.environment import environment_names
+from evflow.core import holds, inputs, records, ticks
+from evflow.core.bus import matches
+from evflow.core.dags import MAX_UNASKED_CATCH_UP
+from evflow.core.instants import Instant, iso, to_instant
+from evflow.core.names import clean_label, did_you_mean, normalise_uri
+from evflow.core.refusals import UnknownDataset
+from evflow.core.state import LiveDag
+from evflow.exceptions import DagError, EvflowError
+from evflow.protocol.documents import check_document
+from evflow.protocol.params import check_conf
+from evflow.sdk import arguments, clock, link
+from evflow.sdk.dag import DAG
+from evflow.sdk.datasets import Dataset
+from evflow.sdk.dates import instant_of, read_date
+from evflow.sdk.events import Event
+from evflow.server.settings import Settings
+from evflow.store.tables import select
+from evflow.testing.lookout import next_file_time
+from evflow.testing.simulation import Simulation
+from evflow.testing.views import Delivery, Run, name_of
+
+__all__ = ["Delivery", "Kit", "Run"]
+
+_START = to_instant(datetime(2026, 1, 1, tzinfo=UTC))
+
+
+class Kit:
+    """The real scheduler and the real tasks, in this process and under a fake clock.
+
+    Each call returns once all that it caused has run. Use it in a `with` block, or as the fixture `evflow_kit`.
+    """
+
+    def __init__(self, folder: str | os.PathLike[str] | None = None) -> None:
+        """`folder` stands for the project's, where relative paths start. The default is a temporary one."""
+        if link.is_connected():
+            raise EvflowError("There can be one Kit at a time, and none in a DAG file. Use it in a `with` block.")
+        with ExitStack() as undo:
+            scratch = Path(undo.enter_context(tempfile.TemporaryDirectory(prefix="evflow-kit-"))).resolve()
+            self.folder = scratch / "project" if folder is None else Path(folder).resolve()
+            self.folder.mkdir(parents=True, exist_ok=True)
+            clock.fake = _START
+            undo.callback(setattr, clock, "fake", None)
+            self._simulation = Simulation(Settings(self.folder / "dags", scratch / "home"), undo)
+            self._simulation.home.create()
+            self._undo = undo.pop_all()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._undo.close()
+
+    # Setting up
+
+    def load(self, source: DAG | str | os.PathLike[str], *more: DAG | str | os.PathLike[str]) -> None:
+        """DAG folders, Python or YAML files, or DAGs. Raises DagError if one fails to import, or has no DAG."""
+        __tracebackhide__ = True
+        simulation, known = self._simulation, set(self._simulation.state.dags)
+        sources = list(map(_source, [source, *more]))
+        with simulation.in_project():
+            for each in sources:
+                for change in simulation.library.load(each, simulation.state):
+                    simulation.submit(change)
+        for dag in [dag for dag in simulation.state.dags.values() if dag.dag_id not in known]:
+            if not dag.record.pause_reason or dag.spec.paused_upon_creation:
+                continue
+            if ticks.owes_more_than(simulation.state, dag, MAX_UNASKED_CATCH_UP):
+                warnings.warn(
+                    f"The DAG {dag.dag_id!r} starts paused, as it owes more than {MAX_UNASKED_CATCH_UP} catch-up runs. "
+                    "Unpause it, or first call advance_to() with a time near its start_date.",
+                    stacklevel=2,
+                )
+            else:  # an Airflow DAG's pause guards production, and here would let a test pass with nothing run
+                simulation.submit(inputs.SetPaused(dag.dag_id, False))
+        simulation.work()
+
+    def set_variable(self, key: str, value: Any) -> None:
+        """Anything but a string is stored as JSON."""
+        text = value if isinstance(value, str) else json.dumps(value)
+        self._simulation.hidden_names.update(environment_names("VAR", key))
+        self._do(inputs.PutResource(records.Variable(clean_label("A variable's key", key), text)))
+
+    def set_connection(self, conn_id: str, value: str | dict[str, Any]) -> None:
+        """A URI, or a dict of fields."""
+        with _explaining(f"Bad connection {conn_id!r}"):
+            connection = connection_from(conn_id, value)
+        self._simulation.hidden_names.update(environment_names("CONN", conn_id))
+        self._do(inputs.PutResource(connection))
+
+    def set_pool(self, name: str, slots: int) -> None:
+        self._do(inputs.PutResource(records.Pool(name, arguments.whole_number("slots", slots, -1))))
+
+    def expect_failure(self, name: str, *more: str) -> AbstractContextManager[None]:
+        """In the `with` block these must fail, and may. Each is a task's id, a DAG's, or `dag.task`."""
+        return self._simulation.failures.expecting((name, *more))
+
+    # Making things happen
+
+    def emit(
+        self,
+        dataset: Dataset | str,
+        extra: dict[str, Any] | None = None,
+        *,
+        partition: str | None = None,
+        fingerprint: str | None = None,
+    ) -> None:
+        """As a POST would."""
+        __tracebackhide__ = True
+        with _explaining("Bad event"):
+            check_document("extra", extra := {} if extra is None else extra)
+            partition = None if partition is None else clean_label("partition", partition)
+            fingerprint = None if fingerprint is None else clean_label("fingerprint", fingerprint)
+        self._do(inputs.PostEvent(self._uri(dataset), deepcopy(extra), partition, fingerprint))
+
+    def drop(self, path: str | os.PathLike[str], content: str | bytes = "") -> Path:
+        """Write a file in the kit's folder. It counts as finished at once."""
+        __tracebackhide__ = True
+        if not (file := (self.folder / path).resolve()).is_relative_to(self.folder):
+            raise EvflowError(f"{path} lies outside the kit's folder, {self.folder}. Give a path relative to that.")
+        file.parent.mkdir(parents=True, exist_ok=True)
+        next_file_time(self._simulation.home.path)
+        file.write_bytes(content.encode() if isinstance(content, str) else content)
+        self._simulation.work()
+        return file
+
+    def trigger(
+        self, dag_id: str, conf: Mapping[str, Any] | None = None, *, logical_date: datetime | str | None = None
+    ) -> Run:
+        __tracebackhide__ = True
+        dag, simulation, conf = self._dag(dag_id), self._simulation, deepcopy(dict(conf or {}))
+        with _explaining("Bad conf"):
+            check_document("conf", conf)
+            check_conf(dag.spec.params, conf)
+        date = None if logical_date is None else _instant("logical_date", logical_date)
+        interval = simulation.interval_for(dag, clock.now() if date is None else date)
+        return self._view(self._do(inputs.TriggerRun(dag_id, None, date, interval, conf)))
+
+    def pause(self, dag_id: str) -> None:
+        self._do(inputs.SetPaused(self._dag(dag_id).dag_id, True))
+
+    def unpause(self, dag_id: str) -> None:
+        __tracebackhide__ = True
+        self._do(inputs.SetPaused(self._dag(dag_id).dag_id, False))
+
+    def advance(self, seconds: float | timedelta = 0, *, minutes: float = 0, hours: float = 0, days: float = 0) -> None:
+        """All that is due on the way happens at its own moment."""
+        __tracebackhide__ = True
+        step = arguments.period("The time", seconds) + timedelta(days=days, hours=hours, minutes=minutes)
+        self.advance_to(self.now + step)
+
+    def advance_to(self, moment: datetime | str) -> None:
+        """In UTC, unless it has an offset. Until a DAG is loaded, it may also lie in the past."""
+        __tracebackhide__ = True
+        instant = _instant("The moment", moment)
+        if not self._simulation.state.dags:
+            clock.fake = instant
+        elif instant < clock.now():
+            raise EvflowError(f"It is {iso(clock.now())} already. The clock goes back only before the first load.")
+        self._simulation.work(until=instant)
+
+    # Looking
+
+    @property
+    def now(self) -> datetime:
+        return clock.utcnow()
+
+    @property
+    def alerts(self) -> list[str]:
+        """Late data, its recovery, and missed deadlines and SLAs, in order, whether or not they have a callback."""
+        return list(self._simulation.alerts)
+
+    def runs(self, dag_id: str) -> list[Run]:
+        """Oldest first."""
+        found = select(self._simulation.db, records.Run, "WHERE dag_id = ? ORDER BY id", self._dag(dag_id).dag_id)
+        return list(map(self._view, found))
+
+    def events(self, dataset: Dataset | str) -> list[Event]:
+        found = select(self._simulation.db, records.Event, "WHERE dataset_uri = ? ORDER BY id", self._uri(dataset))
+        return list(map(Event.of, found))
+
+    def deliveries(self, dag_id: str) -> list[Delivery]:
+        dag, db, state = self._dag(dag_id), self._simulation.db, self._simulation.state
+        return [
+            Delivery(
+                Event.of(select(db, records.Event, "WHERE id = ?", each.event_id)[0]),
+                each.state.value,
+                holds.delivery_hold(state, dag, each.id) if each.id in dag.pending else each.reason,
+                each.run_id,
+            )
+            for each in select(db, records.Delivery, "WHERE dag_id = ? ORDER BY id", dag_id)
+        ]
+
+    def why(self, dag_id: str) -> str:
+        """What the DAG, its runs and their tasks wait for, one line each."""
+        dag, state = self._dag(dag_id), self._simulation.state
+        lines = [holds.lane_hold(state, dag, lane) for lane in dag.lanes.values()]
+        for run in dag.queued:
+            lines.append(f"{run.record.run_id}: {holds.queued_run_hold(state, run)}")
+        for run in dag.running.values():
+            held = {name_of(task.record): holds.task_hold(state, task) for task in run.instances()}
+            lines += [f"{run.record.run_id} {name}: {hold}" for name, hold in held.items() if hold]
+        return "\n".join(dict.fromkeys(filter(None, lines))) or holds.delivery_hold(state, dag) or _idle(dag)
+
+    def _do(self, input: inputs.Input) -> Any:
+        __tracebackhide__ = True
+        reply = self._simulation.submit(input)
+        self._simulation.work()
+        return reply
+
+    def _dag(self, dag_id: str) -> LiveDag:
+        if dag_id not in (dags := self._simulation.state.dags):
+            raise EvflowError(f"No DAG {dag_id!r} has been loaded.{did_you_mean(str(dag_id), dags)}")
+        return dags[dag_id]
+
+    def _uri(self, dataset: Dataset | str) -> str:
+        with _explaining("Bad dataset"):
+            uri = dataset.uri if isinstance(dataset, Dataset) else normalise_uri(dataset)
+        state = self._simulation.state
+        if uri not in state.datasets and not any(matches(pattern, uri) for pattern in state.patterns):
+            raise EvflowError(f"{UnknownDataset(uri)}{did_you_mean(uri, state.datasets)}")
+        return uri
+
+    def _view(self, run: records.Run) -> Run:
+        return Run(self._simulation.db, self._simulation.home, run)
+
+
+def _source(source: object) -> DAG | Path:
+    if isinstance(source, str | os.PathLike):
+        return Path(os.path.abspath(source))
+    if not isinstance(source, DAG):
+        raise DagError(f"load takes paths and DAGs, not {source!r}. A @dag function must be called to become one.")
+    return source
+
+
+def _instant(what: str, moment: datetime | str) -> Instant:
+    date = read_date(what, moment or "", UTC)
+    assert date
+    return instant_of(date)
+
+
+def _idle(dag: LiveDag) -> str:
+    return "waiting for its next tick" if dag.spec.timetable else "waiting to be triggered"
+
+
+@contextmanager
+def _explaining(what: str) -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        raise EvflowError(f"{what}: {str(error).rstrip('.')}.") from None

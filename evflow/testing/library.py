@@ -1,0 +1,116 @@
+"""The kit's DAGs, imported into a process that is somebody else's, and is left as it was found."""
+
+import os
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from evflow.compat import finder
+from evflow.core.inputs import DagsChanged
+from evflow.core.specs import DagSpec
+from evflow.core.state import State
+from evflow.exceptions import DagError
+from evflow.sdk import registry
+from evflow.sdk.dag import DAG
+from evflow.sdk.describe import describe
+from evflow.server import admission
+from evflow.server.catalog import Catalog
+from evflow.server.dag_folder import files_to_load, is_dag_file
+from evflow.server.settings import Settings
+from evflow.testing.runner import keeping_environment
+from evflow.worker.failures import describe_failure
+from evflow.worker.parsing import LIBRARY_FOLDERS, read_file
+
+_REGISTRIES: list[dict[Any, Any]] = [
+    registry.dags,
+    registry.uncalled_factories,
+    registry.tasks_without_dag,
+    registry.expected_uris,
+    registry.warnings,
+]
+
+
+class Library:
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings  # with the DAG folder that was loaded last
+        self.dags: dict[str, DAG] = {}
+        self.environments: dict[str, dict[str, str]] = {}  # what each file's import has set, for its tasks
+        self._catalog = Catalog(())
+        self._added_paths: set[str] = set()
+        self._real_airflow = _forget_airflow()
+        self._modules_before = set(sys.modules)
+        finder.install()
+
+    def close(self) -> None:
+        """The project's modules go, so that the next test imports them afresh, and finds the DAGs that they make."""
+        own = tuple(os.path.join(os.path.dirname(file), "") for file in self.environments)
+        own += tuple(os.path.join(folder, "") for folder in self._added_paths)
+        for name in sys.modules.keys() - self._modules_before:
+            file = str(getattr(sys.modules[name], "__dict__", {}).get("__file__"))
+            if file.startswith(own) and not file.startswith(LIBRARY_FOLDERS):
+                del sys.modules[name]
+        sys.path[:] = [each for each in sys.path if each not in self._added_paths]
+        finder.uninstall()
+        _forget_airflow()
+        sys.modules.update(self._real_airflow)
+
+    def load(self, source: DAG | Path, state: State) -> list[DagsChanged]:
+        if isinstance(source, DAG):
+            if not source.tasks:
+                raise DagError(f"The DAG {source.dag_id!r} has no task. A @task function must be called to become one.")
+            return [self._admit(f"<{source.dag_id}>", {source.dag_id: source}, [describe(source, "", 1)], state)]
+        if not (source.is_dir() or (source.is_file() and is_dag_file(source.name))):
+            raise DagError(f"{source} is no folder, and no Python or YAML file.")
+        self.settings = replace(self.settings, dags=source if source.is_dir() else source.parent)
+        files = sorted(files_to_load(self.settings) or ()) if source.is_dir() else [source.name]
+        changes = [self._import(file, state) for file in files]
+        if not any(change.defined for change in changes):
+            raise DagError(f"There is no DAG in {source}. A @dag function must be called to become one.")
+        return changes
+
+    def _import(self, file: str, state: State) -> DagsChanged:
+        path = str(self.settings.dags / file)
+        before = dict(os.environ)
+        try:
+            with self._as_a_fresh_worker():
+                dags, specs, remarks = read_file(self.settings.dags, file)
+                self.environments[path] = dict(os.environ.items() - before.items())
+        except (Exception, SystemExit) as error:
+            raise DagError(f"{path} fails to import:\n{describe_failure(error).rstrip()}") from None
+        for remark in remarks:
+            warnings.warn(remark, stacklevel=1)
+        return self._admit(path, dags, specs, state)
+
+    def _admit(self, file: str, dags: dict[str, DAG], specs: list[DagSpec], state: State) -> DagsChanged:
+        specs = [replace(spec, file=file) for spec in specs]
+        if error := admission.objection(state, specs) or (change := self._catalog.loaded(file, specs)).errors[file]:
+            self._catalog.failed(file, error)
+            raise DagError(error)
+        self.dags |= dags
+        return change
+
+    @contextmanager
+    def _as_a_fresh_worker(self) -> Iterator[None]:
+        paths = list(sys.path)
+        _forget_airflow()  # having imported it changes what evflow lets pass
+        with keeping_environment(), ExitStack() as undo:
+            for each in _REGISTRIES:
+                undo.callback(each.update, dict(each))
+                undo.callback(each.clear)
+                each.clear()
+            undo.callback(setattr, sys, "dont_write_bytecode", sys.dont_write_bytecode)
+            undo.callback(self._note_paths, paths)
+            yield
+
+    def _note_paths(self, before: list[str]) -> None:
+        self._added_paths |= set(sys.path) - set(before)
+        sys.path[:] = dict.fromkeys(sys.path)
+
+
+def _forget_airflow() -> dict[str, ModuleType]:
+    return {name: sys.modules.pop(name) for name in list(sys.modules) if name.partition(".")[0] == "airflow"}

@@ -1,0 +1,166 @@
+"""The kit's waits and file watches. The server's own probes look, but only when the kit says so."""
+
+import asyncio
+import os
+import threading
+from collections.abc import Coroutine, Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+from evflow.core.effects import StartWait, WatchFiles
+from evflow.core.globs import stamp
+from evflow.core.inputs import FileSettled, FilesVanished, Input
+from evflow.core.instants import Instant
+from evflow.core.records import Connection
+from evflow.core.states import Outcome
+from evflow.core.wait_specs import Answer, Sensing
+from evflow.sdk import clock
+from evflow.server.connections import ConnectionCache
+from evflow.server.settings import Settings
+from evflow.store.database import Store
+from evflow.waits.file_tree import FileTree
+from evflow.waits.probe import Surroundings
+from evflow.waits.probes.time import moment_of
+from evflow.waits.waiter import Waiter
+from evflow.waits.watcher import Watcher
+from evflow.worker.failures import describe_failure
+from evflow.worker.trigger_host import first_event, make_trigger
+
+Result = TypeVar("Result")
+
+_TRIGGER_PATIENCE_S = 1
+
+
+@dataclass
+class _Wait:
+    order: StartWait
+    due: Instant | None  # None if time alone calls for no look
+
+
+class Lookout:
+    def __init__(self, settings: Settings, store: Store) -> None:
+        self._settings, self._store = settings, store
+        self.waits: dict[int, _Wait] = {}
+        self._file_times: dict[tuple[int, Instant], Instant] = {}
+        self._undo = ExitStack()
+
+    def close(self) -> None:
+        self._undo.close()
+
+    def start(self, order: StartWait) -> None:
+        self.waits[order.attempt_id] = _Wait(order, max(clock.now(), order.wait.not_before))
+
+    def hasten(self, *, files_only: bool) -> None:
+        """After something has happened that a wait may be for."""
+        for wait in self.waits.values():
+            if wait.order.wait.not_before <= clock.now() and (wait.order.wait.kind == "file" or not files_only):
+                wait.due = clock.now()
+
+    def look(self, wait: _Wait) -> Answer:
+        order, now = wait.order, clock.now()
+        answer, sensing = self._look_once(order), order.sensing or Sensing()
+        if answer.outcome is Outcome.FAILED and sensing.ignores_errors:
+            answer = replace(answer, outcome=None)
+        if answer.outcome or order.wait.kind in ("file", "trigger"):
+            wait.due = None
+        elif order.wait.kind == "time":
+            wait.due = moment_of(order, now)
+        else:
+            wait.due = sensing.next_check(now, order.since, order.since + sensing.timeout)
+        return answer
+
+    async def check(self, order: StartWait) -> Answer:
+        """Stands in for the server's Waiter."""
+        return self._look_once(order)
+
+    def _look_once(self, order: StartWait) -> Answer:
+        if order.wait.kind == "trigger":
+            return self._call(_try_trigger(**order.wait.arguments))
+        if order.wait.kind == "file" and order.wait.arguments["modified"]:  # files are stamped by the real clock
+            if (key := (order.run.id, order.since)) not in self._file_times:
+                self._file_times[key] = next_file_time(self._settings.home) // 1000 + 1
+            order = replace(order, since=self._file_times[key])
+        return self._call(self._waiter.check(order))
+
+    def _call(self, coroutine: Coroutine[Any, Any, Result]) -> Result:
+        return asyncio.run_coroutine_threadsafe(coroutine, self._loop).result()
+
+    @cached_property
+    def _loop(self) -> asyncio.AbstractEventLoop:
+        """On a thread of its own, as the test or a task may be running one already."""
+        loop, ending = asyncio.new_event_loop(), asyncio.Event()
+
+        def run() -> None:
+            with asyncio.Runner(loop_factory=lambda: loop) as runner:  # which cancels what is left, in the end
+                runner.run(ending.wait())
+
+        thread = threading.Thread(target=run, name="evflow-kit", daemon=True)
+        thread.start()
+        self._undo.callback(thread.join)
+        self._undo.callback(loop.call_soon_threadsafe, ending.set)
+        return loop
+
+    @cached_property
+    def _waiter(self) -> Waiter:
+        unused = cast(Any, None)  # these serve only waits that go on by themselves
+        around = Surroundings(self._settings.project, Watcher(), clock.now, unused, self._find_connection)
+        waiter = Waiter(around, unused, unused, {})
+        # It closes the probes in the end. The loop alone would not keep it from being collected.
+        self._closing = asyncio.run_coroutine_threadsafe(waiter.run(), self._loop)
+        return waiter
+
+    async def _find_connection(self, key: str) -> Connection | None:
+        return await ConnectionCache(self._store).find(key)
+
+
+async def _try_trigger(classpath: str, kwargs: str) -> Answer:
+    """Afresh each time, as after a restart."""
+    patience = asyncio.timeout(_TRIGGER_PATIENCE_S)
+    try:
+        async with patience:
+            return await first_event(make_trigger(classpath, kwargs))
+    except Exception as error:
+        if patience.expired():
+            return Answer("its trigger has not fired")
+        return Answer(f"its trigger failed:\n{describe_failure(error)}", Outcome.FAILED)
+
+
+class Feed:
+    """One `Files` dataset. A file counts as finished as soon as it is seen."""
+
+    def __init__(self, order: WatchFiles, settings: Settings) -> None:
+        self._order = order
+        self._tree = FileTree(order.feed, settings.project, settings.home)
+        self._known: dict[str, str | None] = {}
+        self._there_before = {path: stamp(status) for path, status in self._tree.scan({}).items() if status}
+
+    def reports(self) -> Iterator[Input]:
+        tree, changes = self._tree, self._tree.scan(self._known)
+        if gone := [path for path, status in changes.items() if status is None]:
+            self._known = {path: each for path, each in self._known.items() if path not in gone}
+            yield FilesVanished(self._order.dag_ids, list(map(tree.recorded, gone)))
+        present = {path: status for path, status in changes.items() if status}
+        for path in sorted(present, key=lambda path: (present[path].st_mtime_ns, path)):
+            marker = tree.marker_status(path)
+            if (marker or not self._order.feed.marker) and (version := tree.read(path, present[path], marker)):
+                is_old = self._there_before.get(path) == version.stamp
+                yield FileSettled(self._order.uri, replace(version, changed_at=0 if is_old else clock.now()))
+
+    def note_taken(self, report: FileSettled) -> None:
+        self._known[self._tree.absolute(report.version.path)] = report.version.stamp
+
+
+def next_file_time(home: Path) -> int:
+    """Wait for the file system's coarse clock to move, so that what is written next is newer than all before it."""
+
+    def read() -> int:
+        (home / "clock").touch()
+        return os.stat(home / "clock").st_ctime_ns
+
+    before = read()
+    while read() <= before + 1000:
+        pass
+    return before

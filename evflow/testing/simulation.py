@@ -1,0 +1,221 @@
+"""The server's job under a fake clock, on one thread: each effect is performed, or kept until its time has come."""
+
+import os
+import sqlite3
+import threading
+from collections import deque
+from collections.abc import Iterator
+from contextlib import ExitStack, chdir, contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, cast
+
+from evflow.core import effects, inputs
+from evflow.core.instants import Instant, Interval
+from evflow.core.machine import Core
+from evflow.core.plain import Json
+from evflow.core.records import Launch
+from evflow.core.refusals import Invalid
+from evflow.core.state import LiveDag, Options, State
+from evflow.core.states import Outcome
+from evflow.core.timetable import Tick
+from evflow.exceptions import EvflowError
+from evflow.protocol.messages import Execute, FindManualInterval, FindTicks, Reply, Report
+from evflow.protocol.requests import IsDagFile, Request
+from evflow.sdk import clock, link
+from evflow.server.dag_folder import files_to_load
+from evflow.server.desk import Desk
+from evflow.server.home import Home
+from evflow.server.settings import Settings
+from evflow.store.snapshot import read_snapshot
+from evflow.testing.executor import as_sent
+from evflow.testing.failures import Failure, Failures, tail
+from evflow.testing.library import Library
+from evflow.testing.logged import KitRunner, logging_to
+from evflow.testing.lookout import Feed, Lookout
+from evflow.testing.runner import keeping_environment
+from evflow.testing.stepping import MemoryReader, memory_store, take_step
+from evflow.testing.stopping import Stopper
+from evflow.timetables.intervals import timetable_for
+from evflow.worker.ticks import ask_timetable
+
+_MOST_AT_ONE_MOMENT = 10_000
+
+
+class Simulation:
+    """It also stands in for the Engine and the Timetables that a Desk works with."""
+
+    now = staticmethod(clock.now)
+
+    def __init__(self, settings: Settings, undo: ExitStack) -> None:
+        self.settings, self.home = settings, Home(settings.home)
+        self.db: sqlite3.Connection = memory_store()
+        undo.callback(self.db.close)
+        self.library = Library(settings)
+        undo.callback(self.library.close)
+        self._store = cast(Any, MemoryReader(self.db))
+        self._lookout = Lookout(settings, self._store)
+        undo.callback(self._lookout.close)
+        self.failures = Failures(self.db, self.home)
+        self.alerts: list[str] = []
+        self.hidden_names: set[str] = set()  # in the environment, where they would beat what the test has set
+        self._core = Core(read_snapshot(self.db), Options(timetable_for), clock.now())
+        self._orders: deque[Launch | effects.FindTick] = deque()
+        self._timers: dict[inputs.Input, Instant] = {}
+        self._feeds: dict[str, Feed] = {}
+        self._launch: Launch | None = None
+        self._runner: KitRunner | None = None
+        self._asking = threading.Lock()  # a task's threads share the core
+        link.connect(self._ask)
+        undo.callback(link.disconnect)
+        self.submit(inputs.ServerStarted())
+
+    @property
+    def state(self) -> State:
+        return self._core.state
+
+    def submit(self, input: inputs.Input) -> Any:
+        step = take_step(self._core, self.db, input, clock.now())
+        for effect in step.effects:
+            self._perform(effect)
+        self.failures.note_step(step, self._runner.error if self._runner else None)
+        return step.reply
+
+    async def insist(self, input: inputs.Input) -> Any:
+        return self.submit(input)
+
+    @contextmanager
+    def in_project(self) -> Iterator[None]:
+        """For all user code."""
+        with chdir(self.settings.project), keeping_environment():
+            for name in self.hidden_names:
+                os.environ.pop(name, None)
+            yield
+
+    def work(self, until: Instant | None = None) -> None:
+        """Do all that can be done now, and then at each moment that is due, up to `until`."""
+        __tracebackhide__ = True
+        with self.in_project():
+            self._come_to_rest(is_end=until is None)
+            while until is not None:
+                dues = [*self._timers.values(), *(wait.due for wait in self._lookout.waits.values() if wait.due)]
+                clock.fake = min([*dues, until])
+                until = None if clock.fake == until else until
+                self._come_to_rest(is_end=until is None)
+
+    def _come_to_rest(self, *, is_end: bool) -> None:
+        __tracebackhide__ = True
+        self._lookout.hasten(files_only=not is_end)
+        for _ in range(_MOST_AT_ONE_MOMENT):
+            if not self._do_one_thing():
+                return self.failures.check()
+        raise AssertionError(f"The DAGs do not come to rest: {_MOST_AT_ONE_MOMENT:,} things happened in no time.")
+
+    def _do_one_thing(self) -> bool:
+        now = clock.now()
+        if self._orders:
+            order = self._orders.popleft()
+            self._run(order) if isinstance(order, Launch) else self._find_tick(order)
+        elif wait := next((each for each in self._lookout.waits.values() if each.due and each.due <= now), None):
+            self.submit(inputs.WaitAnswered(wait.order.attempt_id, self._lookout.look(wait)))
+        elif timer := next((each for each, at in self._timers.items() if at <= now), None):
+            del self._timers[timer]
+            self.submit(timer)
+        else:
+            return any([self._scan(feed) for feed in self._feeds.values()])  # noqa: C419
+        return True
+
+    def _scan(self, feed: Feed) -> bool:
+        has_news = False
+        for report in feed.reports():
+            if self.submit(report) and isinstance(report, inputs.FileSettled):
+                feed.note_taken(report)
+                has_news = True
+        return has_news
+
+    def _perform(self, effect: effects.Effect) -> None:
+        match effect:
+            case Launch() | effects.FindTick():
+                self._orders.append(effect)
+            case effects.StartWait():
+                self._lookout.start(effect)
+            case effects.StopWait(attempt_id):
+                self._lookout.waits.pop(attempt_id, None)
+            case effects.SetTimer(input, None):
+                self._timers.pop(input, None)
+            case effects.SetTimer(input, int(at)):
+                self._timers[input] = at
+            case effects.WatchFiles(uri, _, []):
+                self._feeds.pop(uri, None)
+            case effects.WatchFiles(uri):
+                self._feeds[uri] = Feed(effect, self.settings)
+            case effects.Notice(text, is_alert=True):
+                self.alerts.append(text)
+            case effects.Log(log_id, text):
+                (path := self.home.log_path(log_id)).parent.mkdir(parents=True, exist_ok=True)
+                with path.open("a", encoding="utf-8", errors="backslashreplace") as log:
+                    print(f"[evflow] {text}", file=log)
+
+    def _run(self, launch: Launch) -> None:
+        """An attempt and then its callback, which gets the same context, or a callback by itself."""
+        dag = self.library.dags[launch.run.dag_id]
+        self._runner = runner = KitRunner(dag, lambda _: None, Stopper())
+        try:
+            os.environ.update(self.library.environments.get(launch.file, {}))
+            self._execute(runner, launch)
+            for order in [each for each in self._orders if isinstance(each, Launch) and each.callback]:
+                if order.attempt_id == launch.attempt_id != 0:
+                    self._orders.remove(order)
+                    self._execute(runner, order)
+        finally:
+            runner.close()
+            self._runner = self._launch = None
+        self._lookout.hasten(files_only=True)
+
+    def _execute(self, runner: KitRunner, launch: Launch) -> None:
+        dag_id, self._launch = launch.run.dag_id, launch
+        path = str(self.home.log_path(launch.log_id) if launch.log_id else self.home.dag_log(dag_id))
+        with logging_to(path):
+            report = as_sent(runner.run(cast(Execute, as_sent(Execute(launch, path)))))
+        assert isinstance(report, Report)
+        ending = report.ending
+        if launch.callback_id is None:
+            self.submit(replace(ending, pid=os.getpid()))
+            return
+        self.submit(inputs.CallbackEnded(launch.callback_id, ending.outcome, ending.reason))
+        if ending.outcome is not Outcome.SUCCESS:
+            text = f"The {launch.callback} of {launch.task_id or dag_id} failed: {ending.reason}\n{tail(Path(path))}"
+            self.failures.note(Failure(dag_id, launch.task_id, text))
+
+    def _find_tick(self, order: effects.FindTick) -> None:
+        ticks = self._ask_timetable(FindTicks(order.dag_id, order.last))
+        self.submit(inputs.TickFound(order.dag_id, order.last, ticks[0] if ticks else None))
+
+    def interval_for(self, dag: LiveDag, date: Instant) -> Interval | None:
+        """None if the core can work it out."""
+        if not dag.spec.has_own_timetable:
+            return None
+        return self._ask_timetable(FindManualInterval(dag.dag_id, date))[0].interval
+
+    async def manual_interval(self, dag: LiveDag, date: Instant) -> Interval | None:
+        return self.interval_for(dag, date)
+
+    def _ask_timetable(self, order: FindTicks | FindManualInterval) -> list[Tick]:
+        answer = ask_timetable(self.library.dags, order)
+        if answer.error:
+            raise Invalid(f"The timetable of the DAG {order.dag_id!r} failed:\n{answer.error}")
+        return answer.ticks
+
+    def _ask(self, request: Request) -> Json:
+        if isinstance(request, IsDagFile):
+            return request.file in (files_to_load(self.library.settings) or ())
+        stand_in = cast(Any, self)
+        desk = Desk(stand_in, self._store, self.library.settings, cast(Any, self._lookout), stand_in)
+        with self._asking:
+            try:
+                desk.answer(cast(Request, as_sent(request)), self._launch).send(None)
+            except StopIteration as done:  # at once, since no stand-in ever suspends
+                reply = cast(Reply, as_sent(done.value))
+        if reply.error:
+            raise EvflowError(reply.error)
+        return reply.value

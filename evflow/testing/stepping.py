@@ -1,0 +1,47 @@
+"""The engine's job without a loop: the real core on a real store in memory, at a time that the caller sets."""
+
+import sqlite3
+from collections.abc import Callable
+from typing import Any
+
+from evflow.core.history import Facts, NeedFacts
+from evflow.core.inputs import Input
+from evflow.core.instants import Instant
+from evflow.core.machine import Core
+from evflow.core.state import Step
+from evflow.store import schema
+from evflow.store.answers import answer
+from evflow.store.tables import statement_for
+
+
+def memory_store() -> sqlite3.Connection:
+    db = sqlite3.connect(":memory:", check_same_thread=False)
+    db.execute("PRAGMA foreign_keys = ON")
+    schema.migrate(db, 0)
+    return db
+
+
+def take_step(core: Core, db: sqlite3.Connection, input: Input, now: Instant) -> Step:
+    """Its changes are stored, and its effects are the caller's to perform."""
+    facts: Facts = {}
+    while True:
+        try:
+            step = core.handle(input, now, facts)
+            break
+        except NeedFacts as need:
+            assert not core.state.step.changes
+            facts |= {question: answer(db, question) for question in need.questions}
+    with db:
+        for change in step.changes.values():
+            db.execute(*statement_for(change))
+    return step
+
+
+class MemoryReader:
+    """Stands in for the server's Store."""
+
+    def __init__(self, db: sqlite3.Connection) -> None:
+        self._db = db
+
+    async def look_up(self, query: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        return query(self._db, *args, **kwargs)

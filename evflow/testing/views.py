@@ -1,0 +1,86 @@
+"""What a test asserts on. Values are plain, so that a failed assertion reads well."""
+
+import sqlite3
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from evflow.core import records
+from evflow.core.names import did_you_mean
+from evflow.core.records import NOT_MAPPED, RETURN_VALUE, Attempt, TaskInstance, XCom
+from evflow.exceptions import EvflowError
+from evflow.protocol import values
+from evflow.sdk.dates import date_of
+from evflow.sdk.events import Event
+from evflow.server.home import Home
+from evflow.store import lookups
+from evflow.store.tables import select
+
+
+@dataclass(frozen=True)
+class Delivery:
+    """What had become of an event for one DAG, when the kit was asked."""
+
+    event: Event
+    state: str
+    reason: str | None
+    run_id: str | None
+
+
+class Run:
+    """A run as it is now: it follows what happens later in the test."""
+
+    def __init__(self, db: sqlite3.Connection, home: Home, record: records.Run) -> None:
+        self._db, self._home, self._id = db, home, record.id
+        self.dag_id, self.run_id, self.partition = record.dag_id, record.run_id, record.partition
+        self.logical_date: datetime = date_of(record.logical_date)
+        self.conf: dict[str, Any] = record.conf
+
+    def __repr__(self) -> str:
+        return f"<Run {self.dag_id} {self.run_id}>"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Run) and (self._db, self._id) == (other._db, other._id)
+
+    def __hash__(self) -> int:
+        return self._id
+
+    @property
+    def state(self) -> str:
+        return select(self._db, records.Run, "WHERE id = ?", self._id)[0].state.value
+
+    @property
+    def states(self) -> dict[str, str]:
+        """By task id. Each index of a mapped task has its own entry, such as `square[0]`."""
+        return {name_of(each): each.state.value for each in lookups.instances(self._db, self._id)}
+
+    @property
+    def events(self) -> list[Event]:
+        return list(map(Event.of, lookups.run_events(self._db, self._id)))
+
+    def result(self, task_id: str, key: str = RETURN_VALUE) -> Any:
+        """What the task returned, or pushed under `key`; a list for a mapped task. Raises unless it has got so far."""
+        instances = self._instances(task_id)
+        rest = "WHERE run = ? AND task_id = ? AND key = ? ORDER BY map_index"
+        found = [values.decode(each.value) for each in select(self._db, XCom, rest, self._id, task_id, key)]
+        if not found and key != RETURN_VALUE:
+            raise EvflowError(f"The task {task_id!r} has pushed no XCom {key!r}.")
+        if not found and (other := next((each for each in instances if each.state != "success"), None)):
+            raise EvflowError(f"The task {task_id!r} has no result, as its state is {other.state}.")
+        return found if instances[0].map_index != NOT_MAPPED else next(iter(found), None)
+
+    def log(self, task_id: str) -> str:
+        """Of all its tries and indexes, in order."""
+        self._instances(task_id)
+        attempts = select(self._db, Attempt, "WHERE run = ? AND task_id = ? ORDER BY id", self._id, task_id)
+        paths = dict.fromkeys(self._home.log_path(each.log_id) for each in attempts)
+        return "".join(path.read_text("utf-8", "replace") for path in paths if path.exists())
+
+    def _instances(self, task_id: str) -> list[TaskInstance]:
+        if found := lookups.instances(self._db, self._id, task_id):
+            return found
+        raise EvflowError(f"The run has no task {task_id!r}.{did_you_mean(task_id, self.states)}")
+
+
+def name_of(task: TaskInstance) -> str:
+    return task.task_id + ("" if task.map_index == NOT_MAPPED else f"[{task.map_index}]")

@@ -1,0 +1,170 @@
+"""docs/recipes.md, each recipe by itself, and each rule again in YAML."""
+
+import pytest
+
+from support.docs import examples
+
+ORDERS, RATES = "warehouse://orders", "ecb://rates/eur"
+PAGE = """
+imports: |
+  def page(context):
+      with open("pager.txt", "a") as pager:
+          print(context["reason"], file=pager)
+"""
+WORK = "tasks: [{task_id: work, type: python, python_callable: 'lambda events: [each.extra for each in events]'}]"
+
+
+@pytest.fixture(params=["python", "yaml"])
+def recipe(request, evflow_kit):
+    def load(heading, yaml, tasks=WORK):
+        if request.param == "yaml":
+            evflow_kit.load(evflow_kit.drop("dags/recipe.yaml", f"{yaml}\n{PAGE}\n{tasks}"))
+        else:
+            evflow_kit.load(evflow_kit.drop("dags/recipe.py", "\n".join(examples("recipes.md", "python", heading))))
+        return evflow_kit
+
+    return load
+
+
+def results(kit, dag_id, task_id="work"):
+    return [run.result(task_id) for run in kit.runs(dag_id)]
+
+
+def fates(kit, dag_id):
+    return [delivery.state for delivery in kit.deliveries(dag_id)]
+
+
+def test_one_run_per_event(recipe):
+    kit = recipe("One run per event", f"dag_id: each_order\nschedule: {{on: {ORDERS}, batch: 1}}")
+    kit.pause("each_order")
+    for number in range(3):
+        kit.emit(ORDERS, {"n": number})
+    kit.unpause("each_order")
+    assert results(kit, "each_order") == [[{"n": 0}], [{"n": 1}], [{"n": 2}]]
+
+
+def test_wait_for_a_burst_to_end(recipe):
+    yaml = f"dag_id: after_burst\nschedule: {{on: {ORDERS}, debounce: 30, max_wait: 5m}}"
+    kit = recipe("Wait for a burst to end", yaml)
+    for _ in range(13):
+        kit.emit(ORDERS)
+        kit.advance(29)
+    assert list(map(len, results(kit, "after_burst"))) == [11]
+    kit.advance(1)
+    assert list(map(len, results(kit, "after_burst"))) == [11, 2]
+
+
+def test_join_by_day(recipe):
+    kit = recipe(
+        "Join by day, and rerun a corrected day",
+        "dag_id: daily_report\nschedule:\n  by_partition: yes\n"
+        rf"  on: [{{files: inbox/sales_*.csv, partition: '\d{{4}}-\d\d-\d\d'}}, {RATES}]",
+        "tasks: [{task_id: report, type: bash, bash_command: 'echo {{ partition }} at {{ events[-1].extra.USD }}'}]",
+    )
+    kit.drop("inbox/sales_2026-01-30.csv", "a")
+    kit.drop("inbox/sales_2026-01-31.csv", "b")
+    kit.emit(RATES, {"USD": 1.2}, partition="2026-01-31")
+    assert kit.why("daily_report") == f"waiting for an event on {RATES} for the partition 2026-01-30"
+    kit.emit(RATES, {"USD": 1.1}, partition="2026-01-30")
+    kit.emit(RATES, {"USD": 1.3}, partition="2026-01-31")
+    assert results(kit, "daily_report", "report") == ["2026-01-31 at 1.2", "2026-01-30 at 1.1", "2026-01-31 at 1.3"]
+    assert kit.runs("daily_report")[-1].events[0].extra["path"] == str(kit.folder / "inbox/sales_2026-01-31.csv")
+
+
+def test_ignore_stale_inputs(recipe):
+    kit = recipe("Ignore stale inputs", f"dag_id: fresh_pairs\nschedule: {{on: [{ORDERS}, {RATES}], expire: 1d}}")
+    kit.emit(RATES, {"is": "stale"})
+    kit.advance(days=1, seconds=1)
+    kit.emit(ORDERS)
+    assert fates(kit, "fresh_pairs") == ["expired", "pending"]
+    kit.emit(RATES, {"is": "fresh"})
+    assert results(kit, "fresh_pairs") == [[{}, {"is": "fresh"}]]
+
+
+def test_only_my_region(recipe):
+    kit = recipe("Only my region", f"dag_id: eu_orders\nschedule: {{on: {ORDERS}, where: {{region: [eu, uk, no]}}}}")
+    for extra in ({"region": "us"}, {}, {"region": False}, {"region": "uk"}):
+        kit.emit(ORDERS, extra)
+    assert fates(kit, "eu_orders") == ["filtered", "filtered", "filtered", "consumed"]
+    assert results(kit, "eu_orders") == [[{"region": "uk"}]]
+
+
+def test_not_before_six(recipe):
+    yaml = f"dag_id: morning\ntimezone: Europe/Berlin\nschedule: {{on: {ORDERS}, at: '0 6 * * *'}}"
+    kit = recipe("Not before six", yaml)
+    kit.emit(ORDERS)
+    kit.advance_to("2026-01-02T09:00+01:00")
+    kit.emit(ORDERS)
+    assert [f"{run.logical_date:%d %H:%M}" for run in kit.runs("morning")] == ["01 05:00", "02 08:00"]
+
+
+def test_while_paused(recipe):
+    kit = recipe("What to do while paused", f"dag_id: dashboard\nschedule: {{on: {ORDERS}, while_paused: latest}}")
+    kit.pause("dashboard")
+    kit.emit(ORDERS, {"n": 1})
+    kit.emit(ORDERS, {"n": 2})
+    assert "paused" in kit.deliveries("dashboard")[1].reason
+    kit.unpause("dashboard")
+    assert fates(kit, "dashboard") == ["dropped", "consumed"]
+    assert results(kit, "dashboard") == [[{"n": 2}]]
+
+
+def test_a_whole_prefix(recipe):
+    kit = recipe(
+        "A whole prefix",
+        "dag_id: catalogue\nschedule: {on: {dataset_pattern: 's3://lake/raw/*'}, batch: 1}",
+        "tasks: [{task_id: register, type: python, python_callable: 'lambda events: events[0].dataset_uri'}]",
+    )
+    kit.emit("s3://lake/raw/clicks")
+    kit.emit("s3://lake/raw/2026/views")
+    assert results(kit, "catalogue", "register") == ["s3://lake/raw/clicks", "s3://lake/raw/2026/views"]
+
+
+def test_skip_unchanged_data(evflow_kit):
+    kit = evflow_kit
+    kit.drop("prices.csv", "tea,3")
+    kit.load(kit.drop("dags/recipe.py", "\n".join(examples("recipes.md", "python", "Skip unchanged data"))))
+    kit.advance(hours=2)
+    kit.drop("prices.csv", "tea,4")
+    kit.advance(hours=1)
+    assert fates(kit, "reprice") == ["consumed", "filtered", "consumed"]
+
+
+def test_alert_when_data_is_late(recipe):
+    yaml = "dag_id: restock\nschedule: {dataset: erp://stock, expect_every: 26h, on_late: page, on_recover: page}"
+    kit = recipe("Alert when data is late", yaml)
+    kit.advance(hours=25)
+    assert kit.alerts == []
+    kit.advance(days=7)
+    kit.emit("erp://stock")
+    late, back = kit.alerts
+    assert late.startswith("erp://stock is late") and back.startswith("erp://stock has an event again")
+    assert (kit.folder / "pager.txt").read_text().splitlines() == kit.alerts
+
+
+def test_a_deadline(recipe):
+    kit = recipe("A deadline", f"dag_id: invoices\nschedule: {ORDERS}\ndeadline: 1h\non_deadline_miss: page")
+    kit.emit(ORDERS)
+    kit.advance(hours=2)
+    kit.pause("invoices")
+    kit.emit(ORDERS)
+    kit.advance(days=1)
+    miss = "the run has not even started by its deadline, 2026-01-01T03:00:00+00:00"
+    assert kit.alerts == [f"invoices: {miss}"]
+    assert miss in (kit.folder / "pager.txt").read_text()
+
+
+def test_the_rules_on_the_yaml_page(evflow_kit):
+    kit, (source,) = evflow_kit, [each for each in examples("yaml.md", "yaml") if "eu_sales" in each]
+    callback = """sla_miss_callback: 'lambda dag, late, *_: open("sla.txt", "w").close()'"""
+    kit.load(kit.drop("dags/eu_sales.yaml", source + callback))
+    kit.drop("inbox/sales_2025-12-31.csv")
+    kit.emit("ecb://rates", partition="2025-12-31")
+    assert "held until 2026-01-01T06:00" in kit.why("eu_sales")
+    kit.advance(hours=9)
+    assert "waiting for the file approvals/2025-12-31.ok until 2026-01-01T18:00" in kit.why("eu_sales")
+    sla, deadline = kit.alerts
+    assert "by its sla, 2026-01-01T07:00" in sla and "by its deadline, 2026-01-01T08:00" in deadline
+    assert (kit.folder / "sla.txt").exists()
+    kit.drop("approvals/2025-12-31.ok")
+    assert [run.state for run in kit.runs("eu_sales")] == ["success"]
