@@ -21,11 +21,13 @@ HOUR = 3600
 KEYS = [None, "mon", "tue"]
 MIDNIGHT = at("2026-02-27T00:00")
 WITHOUT_ALL = [A, (any, A, B)]
-CONDITIONS = [*WITHOUT_ALL, (all, A, B), (all, A, (any, B, C)), (any, (all, A, B), C)]
+CONDITIONS = [(all, A, B), *WITHOUT_ALL, (all, A, (any, B, C)), (any, (all, A, B), C)]
 # Whole hours, so that steps often land on the very moment of a tick, a debounce or an expiry.
 EDITABLE = st.fixed_dictionaries(
     {
-        "waits": st.sampled_from([(None, None), (None, None), (2 * HOUR, None), (2 * HOUR, 3 * HOUR)]),
+        "waits": st.sampled_from(
+            [(None, None), (2 * HOUR, None), (2 * HOUR, 2 * HOUR), (2 * HOUR, 3 * HOUR), (None, None)]
+        ),
         "expire": st.sampled_from([None, None, 4 * HOUR, 30 * HOUR]),
         "where": st.sampled_from([None, None, {"region": ["eu"]}, {"region": ["eu", "us"]}]),
         "while_paused": st.sampled_from(["hold", "latest", "drop"]),
@@ -34,10 +36,11 @@ EDITABLE = st.fixed_dictionaries(
 )
 EVENT = st.tuples(
     st.integers(0, 5),
-    st.sampled_from([*KEYS[1:], *KEYS]),
-    st.sampled_from([None, None, "x", "y"]),
+    st.sampled_from(["mon", "mon", "mon", "tue", "tue", None]),
+    st.sampled_from([None, None, None, "x", "x", "y"]),
     st.sampled_from([{"region": "eu"}, {"region": "eu"}, {"region": "us"}, {}]),
 )
+AFTERWARDS = ["end", "end", "end", "tick", 0, 1, 1, 1, 2]  # or so many hours pass
 
 
 def build(condition):
@@ -85,16 +88,21 @@ class Deliveries(RuleBasedStateMachine):
         schedule = On(build(model.condition), at=hour and f"0 {hour} * * *", **rules)
         define(self.real, schedule, max_active_runs=model.max_active_runs)
 
-    @rule(events=st.lists(st.tuples(EVENT, st.sampled_from([0, 0, 1, 2])), min_size=1, max_size=4))
+    @rule(events=st.lists(st.tuples(EVENT, st.sampled_from(AFTERWARDS)), min_size=4, max_size=8))
     def post(self, events):
-        for (number, partition, fingerprint, extra), hours_after in events:
+        """With what follows each event, or few histories would get as far as a second run."""
+        for (number, partition, fingerprint, extra), afterwards in events:
             uri = self.uris[number % len(self.uris)]
             self.real.send(inputs.PostEvent(uri, extra, partition, fingerprint))
             self.model.post(uri, partition, fingerprint, extra)
             self.agree()
-            if hours_after:
-                self.jump(hours_after)
-                self.agree()
+            if afterwards == "end" and self.real.running:
+                self.end_a_run(0, Outcome.SUCCESS)
+            elif afterwards == "tick":
+                self.jump(((self.model.rules["at_hour"] or 0) - self.model.now // HOUR) % 24)
+            elif afterwards != "end":
+                self.jump(afterwards)
+            self.agree()
 
     @precondition(lambda self: self.model.events)
     @rule(number=st.integers(0, 50))
@@ -152,7 +160,7 @@ class Deliveries(RuleBasedStateMachine):
 TestDeliveries = Deliveries.TestCase
 TestDeliveries.settings = settings(
     max_examples=int(os.environ.get("EVFLOW_MODEL_EXAMPLES", "100")),
-    stateful_step_count=40,
+    stateful_step_count=20,
     derandomize=True,
     deadline=None,
     suppress_health_check=list(HealthCheck),
