@@ -52,8 +52,8 @@ class Library:
         own += tuple(os.path.join(folder, "") for folder in self._added_paths)
         for name in sys.modules.keys() - self._modules_before:
             file = str(getattr(sys.modules[name], "__dict__", {}).get("__file__"))
-            if file.startswith(own) and not file.startswith(LIBRARY_FOLDERS):
-                del sys.modules[name]
+            if file.startswith(own) and is_dag_file(file) and not file.startswith(LIBRARY_FOLDERS):
+                _forget(name)
         sys.path[:] = [each for each in sys.path if each not in self._added_paths]
         finder.uninstall()
         _forget_airflow()
@@ -110,6 +110,13 @@ class Library:
     def _note_paths(self, before: list[str]) -> None:
         self._added_paths |= set(sys.path) - set(before)
         sys.path[:] = dict.fromkeys(sys.path)
+
+
+def _forget(name: str) -> None:
+    """Its package must too, or a later patch would reach this copy while the DAGs import another."""
+    module, (package, _, attribute) = sys.modules.pop(name), name.rpartition(".")
+    if getattr(sys.modules.get(package), "__dict__", {}).get(attribute) is module:
+        delattr(sys.modules[package], attribute)
 
 
 def _forget_airflow() -> dict[str, ModuleType]:

@@ -64,7 +64,9 @@ class Lookout:
         answer, sensing = self._look_once(order), order.sensing or Sensing()
         if answer.outcome is Outcome.FAILED and sensing.ignores_errors:
             answer = replace(answer, outcome=None)
-        if answer.outcome or order.wait.kind in ("file", "trigger"):
+        if answer.outcome:
+            del self.waits[order.attempt_id]
+        elif order.wait.kind in ("file", "trigger"):
             wait.due = None
         elif order.wait.kind == "time":
             wait.due = moment_of(order, now)

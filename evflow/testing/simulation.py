@@ -3,7 +3,7 @@
 import os
 import sqlite3
 import threading
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterator
 from contextlib import ExitStack, chdir, contextmanager
 from dataclasses import replace
@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, cast
 
 from evflow.core import effects, inputs
-from evflow.core.instants import Instant, Interval
+from evflow.core.instants import SECOND, Instant, Interval
 from evflow.core.machine import Core
 from evflow.core.plain import Json
 from evflow.core.records import Launch
@@ -39,7 +39,7 @@ from evflow.testing.stopping import Stopper
 from evflow.timetables.intervals import timetable_for
 from evflow.worker.ticks import ask_timetable
 
-_MOST_AT_ONE_MOMENT = 10_000
+_MOST_IN_A_SECOND = 10_000  # tasks take no time, so a DAG that starts itself again would go on for ever
 
 
 class Simulation:
@@ -63,6 +63,7 @@ class Simulation:
         self._orders: deque[Launch | effects.FindTick] = deque()
         self._timers: dict[inputs.Input, Instant] = {}
         self._feeds: dict[str, Feed] = {}
+        self._done = Counter[int]()  # in this call, by the second
         self._launch: Launch | None = None
         self._runner: KitRunner | None = None
         self._asking = threading.Lock()  # a task's threads share the core
@@ -95,6 +96,7 @@ class Simulation:
     def work(self, until: Instant | None = None) -> None:
         """Do all that can be done now, and then at each moment that is due, up to `until`."""
         __tracebackhide__ = True
+        self._done.clear()
         with self.in_project():
             self._come_to_rest(is_end=until is None)
             while until is not None:
@@ -106,10 +108,12 @@ class Simulation:
     def _come_to_rest(self, *, is_end: bool) -> None:
         __tracebackhide__ = True
         self._lookout.hasten(files_only=not is_end)
-        for _ in range(_MOST_AT_ONE_MOMENT):
-            if not self._do_one_thing():
-                return self.failures.check()
-        raise AssertionError(f"The DAGs do not come to rest: {_MOST_AT_ONE_MOMENT:,} things happened in no time.")
+        while self._do_one_thing():
+            self._done[second := clock.now() // SECOND] += 1
+            if self._done[second] > _MOST_IN_A_SECOND:
+                self.failures.check()
+                raise AssertionError(f"The DAGs do not come to rest: {_MOST_IN_A_SECOND:,} steps in one second.")
+        self.failures.check()
 
     def _do_one_thing(self) -> bool:
         now = clock.now()

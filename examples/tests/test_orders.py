@@ -42,6 +42,14 @@ def test_an_announcement_corrects_a_rate(kit):
     assert run.result("fetch_rates") == {"EUR": 1, "USD": 2.5}
 
 
+def test_a_patch_reaches_the_task(kit, monkeypatch):
+    kit.drop("inbox/monday.csv", ORDERS)
+    monkeypatch.setattr("orders.read_csv", lambda *_: [("EUR", 1), ("USD", 5)])
+    kit.emit("ecb://rates/eur")
+
+    assert "Total: 75.00 EUR" in (kit.folder / "output/report.md").read_text()
+
+
 def test_a_bad_file_announces_nothing(kit):
     with kit.expect_failure("load"):
         kit.drop("inbox/monday.csv", "order_id,currency,amount\n1,EUR,fifty\n")

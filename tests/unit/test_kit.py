@@ -140,8 +140,9 @@ def test_other_failures_are_as_loud(kit):
             kit.trigger(dag_id)
             kit.advance(days=1)
     with pytest.MonkeyPatch.context() as patch, pytest.raises(AssertionError, match="do not come to rest"):
-        patch.setattr("evflow.testing.simulation._MOST_AT_ONE_MOMENT", 50)
+        patch.setattr("evflow.testing.simulation._MOST_IN_A_SECOND", 50)
         kit.unpause("endless")
+        kit.advance(days=1)
 
 
 def test_retries_and_callbacks_follow_the_clock(kit):
@@ -192,6 +193,23 @@ def test_an_airflow_folder_twice_and_without_a_trace(tmp_path, monkeypatch):
         assert process() == before
         assert not {"airflow", "shop_rules", "legacy"} & sys.modules.keys()
         assert "evflow-kit" not in [thread.name for thread in threading.enumerate()]
+
+
+def test_a_patch_reaches_a_module_that_an_earlier_kit_imported(tmp_path, monkeypatch):
+    for name, source in {
+        "kit_shop/__init__.py": "",
+        "kit_shop/api.py": "def fetch():\n    return 'real'",
+        "dags/a.yaml": "dag_id: a\ntasks: [{task_id: t, type: python, python_callable: kit_shop.api.fetch}]",
+    }.items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(source)
+    monkeypatch.syspath_prepend(tmp_path)
+    __import__("kit_shop")
+    for expected in ("real", "patched"):
+        with Kit() as kit:
+            kit.load(tmp_path / "dags")
+            assert kit.trigger("a").result("t") == expected
+        monkeypatch.setattr("kit_shop.api.fetch", lambda: "patched")
 
 
 def test_a_long_catch_up_starts_paused(kit):
