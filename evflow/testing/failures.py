@@ -13,7 +13,7 @@ from evflow.core.states import RunState, TaskState
 from evflow.server.home import Home
 from evflow.store import lookups
 from evflow.store.tables import select
-from evflow.testing.views import name_of
+from evflow.testing.views import name_of, read_log
 
 _LOG_SHOWN = 4000
 
@@ -91,4 +91,4 @@ class Failures:
 
 
 def tail(log: Path) -> str:
-    return log.read_text("utf-8", "replace")[-_LOG_SHOWN:].rstrip() if log.exists() else ""
+    return read_log(log)[-_LOG_SHOWN:].rstrip()

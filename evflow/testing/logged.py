@@ -10,6 +10,7 @@ from typing import TextIO
 
 from evflow.protocol.logs import open_log
 from evflow.protocol.messages import Execute
+from evflow.sdk import secrets
 from evflow.testing.runner import InProcessRunner
 from evflow.worker.attempt import LOG_FORMAT
 
@@ -33,9 +34,10 @@ class _Tee(io.TextIOWrapper):
         self._screen = screen
 
     def write(self, text: str) -> int:
-        self._screen.write(text)
+        self._screen.write(masked := secrets.mask(text))
         self._screen.flush()
-        return super().write(text)
+        super().write(masked)
+        return len(text)
 
 
 @contextmanager

@@ -3,6 +3,7 @@
 import sqlite3
 from dataclasses import dataclass
 from datetime import datetime
+from pathlib import Path
 from typing import Any
 
 from evflow.core import records
@@ -10,6 +11,7 @@ from evflow.core.names import did_you_mean
 from evflow.core.records import NOT_MAPPED, RETURN_VALUE, Attempt, TaskInstance, XCom
 from evflow.exceptions import EvflowError
 from evflow.protocol import values
+from evflow.sdk import secrets
 from evflow.sdk.dates import date_of
 from evflow.sdk.events import Event
 from evflow.server.home import Home
@@ -74,12 +76,17 @@ class Run:
         self._instances(task_id)
         attempts = select(self._db, Attempt, "WHERE run = ? AND task_id = ? ORDER BY id", self._id, task_id)
         paths = dict.fromkeys(self._home.log_path(each.log_id) for each in attempts)
-        return "".join(path.read_text("utf-8", "replace") for path in paths if path.exists())
+        return "".join(map(read_log, paths))
 
     def _instances(self, task_id: str) -> list[TaskInstance]:
         if found := lookups.instances(self._db, self._id, task_id):
             return found
         raise EvflowError(f"The run has no task {task_id!r}.{did_you_mean(task_id, self.states)}")
+
+
+def read_log(path: Path) -> str:
+    """A subprocess writes to it unmasked."""
+    return secrets.mask(path.read_text("utf-8", "replace")) if path.exists() else ""
 
 
 def name_of(task: TaskInstance) -> str:

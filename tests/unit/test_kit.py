@@ -2,9 +2,11 @@
 
 import asyncio
 import os
+import sqlite3
 import subprocess
 import sys
 import threading
+from contextlib import closing
 from datetime import timedelta
 from textwrap import dedent
 
@@ -14,6 +16,7 @@ from evflow import DAG, BashOperator, Connection, Dataset, EmptyOperator, Files,
 from evflow.exceptions import DagError, EvflowError
 from evflow.operators.trigger_dagrun import TriggerDagRunOperator
 from evflow.sensors.filesystem import FileSensor
+from evflow.sensors.sql import SqlSensor
 from evflow.testing import Kit
 from support.docs import CHECKOUT, examples
 
@@ -251,6 +254,34 @@ def test_the_example_sensors(kit):
     assert (run.states["file"], run.states["pause"]) == ("success", "deferred")
     kit.advance(1)
     assert run.state == "success"
+
+
+def test_a_sensor_that_polls_keeps_to_its_interval(kit):
+    rows = Dataset("a://rows")
+    with DAG("job") as dag:
+        SqlSensor(task_id="rows", conn_id="db", sql="SELECT count(*) FROM orders", poke_interval=600, outlets=[rows])
+    with closing(sqlite3.connect(kit.folder / "shop.db", isolation_level=None)) as db:
+        db.execute("CREATE TABLE orders (id)")
+        kit.set_connection("db", {"conn_type": "sqlite", "host": "shop.db"})
+        kit.load(dag, one_task(lambda: kit.now.minute, "after", rows))
+        run = kit.trigger("job")
+        assert run.states == {"rows": "deferred"}
+        db.execute("INSERT INTO orders VALUES (1)")
+    kit.advance(minutes=25)
+    assert [each.result("work") for each in kit.runs("after")] == [10]
+
+
+def test_secrets_are_masked(kit, capfd):
+    with DAG("job") as dag:
+        BashOperator(task_id="shell", bash_command="echo {{ var.value.api_token }}; false")
+        task(task_id="python")(lambda: print(Variable.get("api_token")))()
+    kit.load(dag)
+    kit.set_variable("api_token", "kit-hunter2")
+    with pytest.raises(AssertionError) as info:
+        kit.trigger("job")
+    (run,) = kit.runs("job")
+    for text in (str(info.value), run.log("shell"), run.log("python"), capfd.readouterr().out):
+        assert "***" in text and "hunter2" not in text
 
 
 def test_own_triggers_and_timetables(kit):
