@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from evflow import CronTriggerTimetable, Dataset, DatasetOrTimeSchedule, Files, On
+from evflow import CronTriggerTimetable, Dataset, DatasetOrTimeSchedule, DatasetPattern, Files, On
 from evflow.exceptions import DagError
 from evflow.sdk import registry
 from evflow.sdk.dag import DAG
@@ -220,6 +220,7 @@ def test_the_documented_schedules(load):
         *[None, None, "0 6 * * *", "@daily", timedelta(minutes=15), orders, [orders, rates]],
         rates | (orders & refunds),
         Files("inbox/*.csv", settle=5, marker="{name}.ok"),
+        DatasetPattern("s3://lake/raw/*"),
         On(Files("inbox/*.csv"), batch=100),
         CronTriggerTimetable("0 6 * * *", timezone="Europe/Berlin"),
         DatasetOrTimeSchedule(timetable=CronTriggerTimetable("@daily"), datasets=[orders]),
