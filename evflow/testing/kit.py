@@ -208,7 +208,7 @@ class Kit:
     def why(self, dag_id: str) -> str:
         """What the DAG, its runs and their tasks wait for, one line each."""
         dag, state = self._dag(dag_id), self._simulation.state
-        lines = [holds.lane_hold(state, dag, lane) for lane in dag.lanes.values()]
+        lines: list[str | None] = [holds.lane_hold(state, dag, lane) for lane in dag.lanes.values()]
         for run in dag.queued:
             lines.append(f"{run.record.run_id}: {holds.queued_run_hold(state, run)}")
         for run in dag.running.values():
