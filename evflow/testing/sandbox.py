@@ -13,7 +13,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from typing import Any, TypeVar
 
-from evflow.core.inputs import AttemptEnded, Input, Rendered
+from evflow.core.inputs import AttemptEnded, DagsChanged, Input, Rendered
 from evflow.core.plain import Json
 from evflow.core.records import NOT_MAPPED, Launch
 from evflow.core.states import Outcome, RunState
@@ -87,6 +87,7 @@ class Sandbox:
             with suppress(queue.Empty):
                 return self._executor.jobs.get(timeout=_LOOK_S)
             if self.call(self._is_at_rest):
+                self.submit(DagsChanged())  # changes nothing, and returns once all before it is stored
                 return None
             for line in self.call(self._waits):
                 if line not in self._announced:
