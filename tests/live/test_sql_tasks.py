@@ -8,6 +8,7 @@ import pytest
 
 from support.databases import PASSWORD
 from support.project import until
+from support.web import serving
 
 pytestmark = pytest.mark.xdist_group("databases")
 
@@ -175,3 +176,20 @@ def test_the_example_and_the_pages(project):
     assert {name: state for name, state in states.items() if state != "success"} == {"enough": "skipped"}
     assert project.result(project.run("stock_report", logical_date="2026-01-31"), "scarce") == ["nuts"]
     assert "works" in project.cli("connections", "test", "old_shop")
+
+
+def test_the_exchange_rates_example(project, postgres):
+    project.write("dags/rates.py", (Path(__file__).parents[2] / "examples/dags/exchange_rates.py").read_text())
+    with serving() as bank:
+        connect(project, bank=f"{bank.url}/api", warehouse=postgres.uri())
+        project.start()
+        until(lambda: len(project.dag_ids()) == 2 or project.import_errors())
+        (latest,) = project.ended_runs("import_rates")
+        project.ended_runs("publish_rates")
+        for count, moment in enumerate(["2025-01-30T10:00", "2025-01-30T11:00"], start=2):  # an older day, twice
+            assert project.run("import_rates", logical_date=moment)["state"] == "success"
+            assert {run["state"] for run in project.ended_runs("publish_rates", count)} == {"success"}
+    day = latest["logical_date"][:10]
+    assert postgres.query("SELECT count(*) FROM euro_rates") == [(4,)]
+    published = postgres.query("SELECT day::text, currency, rate::float FROM latest_rates ORDER BY currency")
+    assert published == [(day, "GBP", 0.8), (day, "USD", int(day[-2:]))]

@@ -31,6 +31,8 @@ class Site:
                 return response
             case ["api", "exports", _]:
                 return web.json_response({"state": "done"})
+            case ["api", "rates", day]:
+                return web.json_response({"rates": {"GBP": 0.8, "USD": int(day[-2:])}})
             case ["private"]:
                 return web.Response(status=200 if headers.get("Authorization") == LOGIN else 401)
             case ["redirect"]:
