@@ -42,12 +42,16 @@ def test_file_sensors_are_woken_whatever_their_poke_interval(project):
             FileSensor(task_id="once", filepath="old/data.csv", timeout=0)
             FileSensor(task_id="never", filepath="never", timeout=0, soft_fail=True)
             FileSensor(task_id="unknown", filepath="a", fs_conn_id="share")
+            FileSensor(task_id="blank", filepath="{{ params.get('path', '') }}")
+            FileSensor(task_id="shallow", filepath="old/**/data.csv")
         """,
     )
     run = project.trigger("job", logical_date="2026-01-31")
     waiting = dict.fromkeys(["exact", "glob", "folder", "changed"], "deferred")
     await_states(project, run, **waiting, present="success", once="success", never="skipped", unknown="failed")
     assert "There is no connection 'share'" in project.tasks(run)["unknown"]["reason"]
+    until(lambda: project.tasks(run)["blank"]["reason"] == "The file's path is empty.")
+    until(lambda: "unless recursive=True" in project.tasks(run)["shallow"]["reason"])
     project.stop()
     project.write("not/yet/there.csv")
     project.start()
@@ -58,7 +62,7 @@ def test_file_sensors_are_woken_whatever_their_poke_interval(project):
     assert {each["try_number"] for each in project.tasks(run).values()} == {1}
     assert [line.partition("] ")[2] for line in project.log(run, "exact").splitlines()] == [
         "Waiting for the file not/yet/there.csv",
-        "Answer: it is not there",
+        f"Answer: it is not there ({project / 'not/yet/there.csv'})",
         f"Answer: found {project / 'not/yet/there.csv'}",
     ]
 

@@ -19,9 +19,6 @@ from evflow.exceptions import EvflowError
 from evflow.waits.probe import BaseProbe, Say, Surroundings
 from evflow.waits.watcher import Hints, next_scan_time
 
-_NOT_YET = Answer("it is not there")
-_UNCHANGED = Answer("it is not there, or has not changed since the wait began")
-
 
 class _Wanted(NamedTuple):
     pattern: str  # absolute
@@ -102,6 +99,8 @@ class Probe(BaseProbe):
             elif conn_id != "fs_default":
                 hint = f"evflow connections add {conn_id} --conn-type fs --conn-extra '{json.dumps({'path': '/data'})}'"
                 raise EvflowError(f"There is no connection {conn_id!r}. Add it with: {hint}")
+        if not arguments["path"] and not base:  # any file in the project would end the wait
+            raise EvflowError("The file's path is empty.")
         pattern = _pattern(os.path.join(self.surroundings.project, base), arguments["path"])
         return _Wanted(pattern, arguments["recursive"], order.since * 1000 if arguments["modified"] else 0)
 
@@ -156,7 +155,12 @@ def _find_all(all_wanted: set[_Wanted]) -> tuple[dict[_Wanted, str], set[tuple[s
 def _answer(wanted: _Wanted, path: str | None) -> Answer:
     if path:
         return Answer(f"found {path}", Outcome.SUCCESS)
-    return _UNCHANGED if wanted.changed_after_ns else _NOT_YET
+    text = f"it is not there ({wanted.pattern})"
+    if wanted.changed_after_ns:
+        text += ", or has not changed since the wait began"
+    if "**" in wanted.pattern and not wanted.is_recursive:
+        text += "; ** stands for just one folder unless recursive=True"
+    return Answer(text)
 
 
 def _lineage(path: str) -> Iterator[str]:
