@@ -1,4 +1,5 @@
 import os
+from contextlib import suppress
 
 from evflow.exceptions import NotFoundError
 from evflow.hooks.base import BaseHook
@@ -38,6 +39,10 @@ class FSHook(BaseHook):
         return os.path.join(project, base) if base else project
 
     def test_connection(self) -> tuple[bool, str]:
+        with suppress(NotFoundError):
+            connection = self.get_connection(self.fs_conn_id)
+            if (connection.host or connection.schema) and "path" not in connection.extra_dejson:
+                return False, "Its folder belongs in the extra, as in fs://?path=/data; host and schema are not read."
         works = os.path.isdir(path := self.get_path())
         return works, f"{path} is {'a' if works else 'no'} folder."
 

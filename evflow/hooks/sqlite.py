@@ -1,3 +1,4 @@
+import os
 import re
 import sqlite3
 from typing import Any
@@ -30,6 +31,15 @@ class SqliteHook(DbApiHook):
 
     def get_uri(self) -> str:
         return f"sqlite:///{sqlite.path_of(self.connection._record())}"
+
+    def test_connection(self) -> tuple[bool, str]:
+        """Opening a mistyped path would make an empty database there, and succeed."""
+        record = self.connection._record()
+        path = sqlite.path_of(record)
+        in_memory = path == ":memory:" or sqlite.uri_parameters(record).get("mode") == "memory"
+        if not in_memory and not os.path.exists(path):
+            return False, f"There is no file {os.path.abspath(path)}. A task would start an empty database there."
+        return super().test_connection()
 
     def set_autocommit(self, conn: Any, autocommit: bool) -> None:
         conn.isolation_level = None if autocommit else ""

@@ -39,8 +39,9 @@ def hook_class(conn_type: str) -> type[Any]:
     if conn_type not in declared and link.is_connected():
         _import_plugins_with(conn_type)
     if conn_type not in declared:
+        database = conn_type.partition("+")[0].replace("mariadb", "mysql")  # as people paste it from SQLAlchemy
         raise EvflowError(
-            f"No hook serves connections of the type {conn_type!r}.{did_you_mean(conn_type, [*_SHIPPED, *declared])} "
+            f"No hook serves connections of the type {conn_type!r}.{did_you_mean(database, [*_SHIPPED, *declared])} "
             f"To add one, put a subclass of BaseHook with conn_type = {conn_type!r} into the plugins folder."
         )
     return declared[conn_type]

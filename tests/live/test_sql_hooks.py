@@ -217,5 +217,9 @@ def test_the_command_that_tests_connections(project, postgres, mysql):
         (mysql.uri(password=f"{PASSWORD}!"), "Access denied for user 'etl'"),
         ("my-vault://:hunter2@", "does not work: *** has expired"),
         ("postgre://", "No hook serves connections of the type 'postgre'. Did you mean 'postgres'?"),
+        ("postgresql+psycopg2://", "Did you mean 'postgres'?"),
+        ("mariadb://", "Did you mean 'mysql'?"),
+        ("sqlite://shpo.db", f"There is no file {project / 'shpo.db'}."),
+        ("fs:///data", "Its folder belongs in the extra"),
     ]:
         assert cause in project.cli("connections", "test", "other", code=1, EVFLOW_CONN_OTHER=uri)
