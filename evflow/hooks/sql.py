@@ -1,3 +1,4 @@
+import re
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
@@ -37,6 +38,15 @@ def has_one_result(sql: Sql, return_last: bool, split_statements: bool | None) -
 def cells_of(row: Any) -> tuple[Any, ...]:
     """Whichever kind of cursor it came from."""
     return tuple(row.values() if isinstance(row, Mapping) else row)
+
+
+def refuse_file_name(sql: object) -> None:
+    """The database would report a syntax error."""
+    if isinstance(sql, str) and re.fullmatch(r"[\w./-]+\.sql", sql):
+        raise EvflowError(
+            f"{sql!r} is a file's name, not SQL. An operator or a sensor reads such a file if it is beside the DAG's "
+            "file or in its template_searchpath; a hook reads none."
+        )
 
 
 class DbApiHook(BaseHook):
@@ -186,6 +196,7 @@ class DbApiHook(BaseHook):
                 conn.commit()
 
     def _run_command(self, cursor: Any, statement: str, parameters: Parameters) -> None:
+        refuse_file_name(statement)
         if self.log_sql:
             self.log.info("%s", secrets.mask(f"Running: {statement}" + (f" with {parameters}" if parameters else "")))
         cursor.execute(*((statement, parameters) if parameters else (statement,)))

@@ -7,7 +7,7 @@ from urllib.parse import quote
 from evflow.connections import sqlite
 from evflow.connections.drivers import driver
 from evflow.exceptions import EvflowError
-from evflow.hooks.sql import DbApiHook
+from evflow.hooks.sql import DbApiHook, Parameters
 
 __all__ = ["SqliteHook"]
 
@@ -55,6 +55,14 @@ class SqliteHook(DbApiHook):
             if sqlite3.complete_statement(statements[-1]):
                 statements.append("")
         return [each.strip() for each in statements if not _NO_STATEMENT.fullmatch(each)]
+
+    def _run_command(self, cursor: Any, statement: str, parameters: Parameters) -> None:
+        try:
+            super()._run_command(cursor, statement, parameters)
+        except sqlite3.ProgrammingError as error:
+            if "one statement at a time" in str(error):
+                error.args = (f"{error} Pass split_statements=True, or a list.",)
+            raise
 
     def _for_sqlalchemy(self) -> tuple[Any, dict[str, Any]]:
         record, make_url = self.connection._record(), driver("sqlalchemy.engine", "sqlalchemy").URL.create

@@ -5,7 +5,7 @@ from typing import Any
 from evflow.core.plain import Json
 from evflow.core.wait_specs import Wait
 from evflow.exceptions import DagError, EvflowError
-from evflow.hooks.sql import DbApiHook, Parameters, cells_of, database_hook
+from evflow.hooks.sql import DbApiHook, Parameters, cells_of, database_hook, refuse_file_name
 from evflow.protocol import values
 from evflow.sdk import secrets
 from evflow.sdk.context import Context
@@ -50,6 +50,7 @@ class SqlSensor(ServerSensor):
     def _wait(self, context: Context | None) -> Wait:
         if not isinstance(self.sql, str) or not self.sql.strip():
             raise DagError(f"A SqlSensor's sql must be the text of one query, not {self.sql!r}.")
+        refuse_file_name(self.sql)
         arguments = {
             "conn_id": self.conn_id,
             "sql": self.sql,

@@ -54,6 +54,11 @@ def test_running_statements(use, kind):
     assert hook.test_connection()[0]
 
 
+def test_sqlite_says_how_to_run_several_statements(use):
+    with pytest.raises(Exception, match="Pass split_statements=True"):
+        use("sqlite")[1].run("SELECT 1; SELECT 2")
+
+
 @pytest.mark.parametrize("kind", ["postgres", "mysql"])
 def test_a_text_of_several_statements_is_one_transaction(use, kind):
     database, hook = use(kind)

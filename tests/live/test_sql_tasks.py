@@ -150,6 +150,8 @@ def test_operators(project, postgres):
         with DAG("job", default_args={"conn_id": "postgres_default"}):
             PostgresOperator(task_id="query", sql="day.sql", parameters={"day": "{{ ds }}"}, database="postgres",
                              runtime_parameters={"search_path": "a, b"})
+            PostgresOperator(task_id="misspelt", sql="dya.sql")
+            SqlSensor(task_id="absent", sql="sql/ready.sql")
             SQLCheckOperator(task_id="true", sql="SELECT 1, 'a'")
             SQLCheckOperator(task_id="false", sql="SELECT 1, NULL", retries=3, retry_on_failure=False)
             SQLCheckOperator(task_id="empty", sql="SELECT 1 WHERE false")
@@ -162,6 +164,7 @@ def test_operators(project, postgres):
     assert project.result(run, "query") == [["2026-01-31", "postgres", "a, b"]]
     await_reasons(project, run, "success", true="", near="", day="")
     await_reasons(project, run, "failed", false="(1, None)", empty="no row", far="is 100, give or take 10%")
+    await_reasons(project, run, "failed", misspelt="'dya.sql' is a file's name", absent="is a file's name")
 
 
 def test_the_example_and_the_pages(project):
