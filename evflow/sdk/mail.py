@@ -33,7 +33,7 @@ _MAILBOX = re.compile(rf'{_ADDRESS}|(?:"[^"\\]*" ?|(?:[^<>@:"\\()\[\]]|\([\w .-]
 
 @dataclass(frozen=True)
 class MailServer:
-    """Its fields are the settings whose names start with smtp_."""
+    """Its fields are the settings whose names start with smtp_, and the connection that names its host, if one does."""
 
     host: str
     port: int
@@ -43,6 +43,7 @@ class MailServer:
     password: str
     mail_from: str
     timeout: float
+    conn_id: str | None = None
 
     @classmethod
     def find(cls, conn_id: str | None = None) -> "MailServer":
@@ -63,7 +64,8 @@ class MailServer:
         no_ssl, no_tls = (str(extra.get(name)).lower() in ("true", "1") for name in ("disable_ssl", "disable_tls"))
         port = connection.port or (465 if not no_ssl else 25 if no_tls else 587)
         uses_ssl, timeout = not no_ssl and port not in (25, 587), float(extra.get("timeout", server.timeout))
-        return replace(server, host=connection.host, port=port, ssl=uses_ssl, starttls=not no_tls, timeout=timeout)
+        server = replace(server, host=connection.host, port=port, conn_id=connection.conn_id)
+        return replace(server, ssl=uses_ssl, starttls=not no_tls, timeout=timeout)
 
     @contextmanager
     def session(self) -> Iterator[smtplib.SMTP]:
@@ -78,7 +80,7 @@ class MailServer:
                 with suppress(OSError):  # the mail has been accepted by now
                     client.quit()
         except (OSError, UnicodeError) as error:
-            raise EvflowError(f"The mail server {self.host}:{self.port} {_trouble(error)}.") from None
+            raise EvflowError(f"The mail server {self.host}:{self.port} {_trouble(error, self.conn_id)}.") from None
 
     def _connect(self, trusted: SSLContext) -> smtplib.SMTP:
         if self.ssl:
@@ -158,7 +160,8 @@ def _line(text: object) -> str:
     return " ".join(str(text).encode(errors="replace").decode().split()).replace("=?", "= ?")
 
 
-def _trouble(error: Exception) -> str:
+def _trouble(error: Exception, conn_id: str | None) -> str:
+    advice = conn_id and f"Check the connection {conn_id!r}, and disable_ssl and disable_tls in its extra"
     match error:
         case smtplib.SMTPAuthenticationError():
             return f"refused the user or the password ({error.smtp_code})"
@@ -167,9 +170,9 @@ def _trouble(error: Exception) -> str:
         case smtplib.SMTPResponseException(smtp_error=bytes(text)):
             return f"answered {error.smtp_code} {text.decode(errors='replace')}"
         case smtplib.SMTPNotSupportedError():
-            return f"lacks what was asked of it: {error} Check smtp_starttls and smtp_user"
+            return f"lacks what was asked of it: {error} {advice or 'Check smtp_starttls and smtp_user'}"
         case SSLCertVerificationError():
             return f"has a certificate that is not trusted: {error.verify_message}. SSL_CERT_FILE names whom to trust"
         case UnicodeError():
             return "cannot be given a user or a password that is not ASCII"
-    return f"cannot be reached: {error}. Check the settings smtp_host, smtp_port and smtp_ssl"
+    return f"cannot be reached: {error}. {advice or 'Check the settings smtp_host, smtp_port and smtp_ssl'}"

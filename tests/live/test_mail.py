@@ -108,7 +108,7 @@ def test_sending(project, tls, mailbox, tmp_path_factory):
         "refused": "refused every recipient",
         "wrong": "refused the user or the password (535)",
         "untrusted": "has a certificate that is not trusted",
-        "plain": "STARTTLS extension not supported",
+        "plain": "STARTTLS extension not supported by server. Check the connection 'plain'",
     }
     assert {name for name, state in project.states(run).items() if state != "success"} == failures.keys()
     for name, cause in failures.items():
