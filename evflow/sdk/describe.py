@@ -10,6 +10,7 @@ from evflow.core.instants import Duration, Instant, to_duration
 from evflow.core.names import nearest
 from evflow.core.specs import DagSpec, DatasetSpec, Graph, TaskSpec
 from evflow.core.trigger_rules import TriggerRule
+from evflow.core.wait_specs import Wait
 from evflow.exceptions import DagError
 from evflow.sdk import arguments, registry
 from evflow.sdk.dag import DAG
@@ -121,9 +122,16 @@ def _describe_task(task: BaseOperator, priority: int, setups: list[str]) -> Task
         decides_run=not task.is_teardown or bool(task.on_failure_fail_dagrun),
         setups=setups,
         sensing=task._sensing(),
-        wait=task._wait_without_worker(),
+        wait=_wait(task),
         display=_display(task),
     )
+
+
+def _wait(task: BaseOperator) -> Wait | None:
+    try:
+        return task._wait_without_worker()
+    except DagError as error:
+        raise DagError(f"task {task.task_id!r}: {error}") from None
 
 
 def _display(task: BaseOperator) -> dict[str, plain.Json]:

@@ -87,6 +87,16 @@ def test_time_sensors(project):
     until(lambda: "will never be on the right one" in project.tasks(run)["wrong_day"]["reason"])
 
 
+def test_a_bad_argument_names_its_sensor(project):
+    project.dag_file(
+        """
+        from evflow.sensors.date_time import DateTimeSensor
+        with DAG("job"): DateTimeSensor(task_id="morning", target_time="06:00")
+        """
+    )
+    assert "task 'morning': target_time must be a datetime" in project.cli("check", code=1)
+
+
 def test_users_sensors_hold_no_slot_and_can_build_on_evflows(project):
     serve(
         project,
