@@ -1,8 +1,10 @@
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jinja2
 
+from evflow.exceptions import EvflowError
 from evflow.hooks.smtp import send_email
 from evflow.sdk.context import Context
 from evflow.sdk.operator import BaseOperator
@@ -43,7 +45,10 @@ class EmailOperator(BaseOperator):
         """Only the content can name a template file: report.html among the files is an attachment."""
         jinja = environment(self._dag, as_text=True).overlay(autoescape=not self._dialect.is_airflow)
         renderer = Renderer(self._dag, context, self.template_ext, self._data, jinja_env or jinja)
-        content, self.html_content = renderer.render(self.html_content), ""
+        given = self.html_content
+        content, self.html_content = renderer.render(given), ""
+        if content == given and re.fullmatch(r"[\w./-]+\.html", str(given)) and id(given) not in map(id, self._data):
+            raise EvflowError(f"There is no file {given!r} beside the DAG's file or in its template_searchpath.")
         Renderer(self._dag, context, (), self._data, jinja_env).render_fields(self)
         self.html_content = content
 

@@ -96,6 +96,7 @@ def test_sending(project, tls, mailbox, tmp_path_factory):
                     files=["report.html"], custom_headers={"X-Run": "=?utf-8?q?1=0D=0AX-Evil:_1?="},
                 )
                 EmailOperator(task_id="address", to="x@mail.test{{ dag_run.conf.text }}")
+                EmailOperator(task_id="misspelt", html_content="bdoy.html")
                 EmailOperator(task_id="refused", to="nobody@mail.test")
                 for name in ["secure", "wrong", "untrusted", "plain"]:
                     EmailOperator(task_id=name, conn_id=name)
@@ -105,6 +106,7 @@ def test_sending(project, tls, mailbox, tmp_path_factory):
         assert "works" in project.cli("connections", "test", "secure")
     failures = {
         "address": "is not a mail address",
+        "misspelt": "There is no file 'bdoy.html'",
         "refused": "refused every recipient",
         "wrong": "refused the user or the password (535)",
         "untrusted": "has a certificate that is not trusted",
