@@ -8,7 +8,7 @@ import queue
 import select
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import AsyncIterable, Callable
 from contextvars import ContextVar
 from typing import Any, NoReturn
 
@@ -125,12 +125,16 @@ class TriggerHost:
 
 def make_trigger(classpath: str, kwargs: str) -> Any:
     module, _, name = classpath.rpartition(".")
+    if not module:
+        raise EvflowError(f'serialize() must give the class with its module, as in f"{{__name__}}.{name}".')
     return pkgutil.resolve_name(f"{module}:{name}")(**values.decode(kwargs))
 
 
 async def first_event(trigger: Any) -> Answer:
     try:
-        async for event in trigger.run():
+        if not isinstance(events := trigger.run(), AsyncIterable):
+            raise EvflowError("run() must be an `async def` that yields its TriggerEvent, rather than returns it.")
+        async for event in events:
             return Answer("its trigger has fired", Outcome.SUCCESS, values.encode(event.payload))
     finally:
         await trigger.cleanup()

@@ -151,7 +151,13 @@ def test_triggers_share_a_process_and_outlive_it_and_the_server(project):
         project,
         TRIGGERS
         + """
+        class Bare(BaseTrigger):
+            def serialize(self): return "Bare", {}
+        class Returns(BaseTrigger):
+            def serialize(self): return f"{__name__}.Returns", {}
+            async def run(self): return TriggerEvent(1)
         with DAG("job"):
+            Defers(Bare(), task_id="bare"), Defers(Returns(), task_id="returns")
             Defers(Awaits("a"), task_id="a"), Defers(Awaits("b"), task_id="b")
             Defers(Awaits("broken"), task_id="broken"), Defers(Awaits("never"), 0.1, task_id="limited")
             Defers(TimeDeltaTrigger(timedelta(0)), task_id="builtin")
@@ -160,6 +166,9 @@ def test_triggers_share_a_process_and_outlive_it_and_the_server(project):
     run = project.trigger("job")
     await_states(project, run, a="deferred", b="deferred", broken="failed", limited="failed", builtin="success")
     assert project.tasks(run)["broken"]["reason"] == "its trigger failed: ValueError: no such queue"
+    await_states(project, run, bare="failed", returns="failed")
+    assert 'as in f"{__name__}.Bare"' in project.tasks(run)["bare"]["reason"]
+    assert "yields its TriggerEvent" in project.tasks(run)["returns"]["reason"]
     hosts = project.notes("hosts", 4)
     os.kill(hosts[-1], 9)
     project.write("a")
@@ -169,7 +178,7 @@ def test_triggers_share_a_process_and_outlive_it_and_the_server(project):
     project.start().ended_runs("job")
     assert project.result(run, "b") == "{'name': 'b', 'at': datetime.dat"
     assert "looking for b in vain" in project.log(run, "b")
-    assert len(project.notes("submitted")) == 5
+    assert len(project.notes("submitted")) == 7
     until(lambda: not any(map(is_alive, project.notes("hosts"))))
 
 
