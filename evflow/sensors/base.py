@@ -81,7 +81,7 @@ class BaseSensorOperator(BaseOperator):
                 raise SensorTimeout(f"it timed out after its timeout of {self.timeout:g} s")
             due = min(sensing.next_check(clock.now(), since, None), since + sensing.timeout)
             clock.sleep(max(due - clock.now(), 0) / SECOND)
-        return result.xcom_value if isinstance(result, PokeReturnValue) else None
+        return self._done(result)
 
     @classmethod
     def _sensing_of(cls, options: dict[str, Any]) -> Sensing:
@@ -106,6 +106,10 @@ class BaseSensorOperator(BaseOperator):
                 raise
             self.log.exception("The poke failed, and will be repeated.")
             return False
+
+    def _done(self, result: Any) -> Any:
+        self.log.info("The wait is over.")  # or the log would end with the last "not yet"
+        return result.xcom_value if isinstance(result, PokeReturnValue) else None
 
     def _look_again(self, context: Context, wait: Wait, method_name: str, answer: str = "not yet") -> NoReturn:
         sensing, since = self._sensing(), context["ti"]._sensing_since or clock.now()
@@ -153,7 +157,7 @@ class ServerSensor(BaseSensorOperator):
     def _resume(self, context: Context, event: Any = None) -> Any:
         if not (result := self._look(lambda: self._judge(event, context))):
             self._look_again(context, self._wait(context), "_resume", "its check said no")
-        return result.xcom_value if isinstance(result, PokeReturnValue) else None
+        return self._done(result)
 
     def _complete(self, wait: Wait) -> Wait:
         needs_worker = self._needs_judging() or self._post_execute_hook or self._overrides("post_execute")

@@ -119,6 +119,7 @@ def test_users_sensors_hold_no_slot_and_can_build_on_evflows(project):
     )
     run = project.run("job")
     assert (run["state"], project.result(run, "own"), project.tasks(run)["own"]["try_number"]) == ("success", "text", 1)
+    assert project.log(run, "own").endswith("The wait is over.\n")
 
 
 TRIGGERS = """
