@@ -1,5 +1,7 @@
 """The command line: how errors become messages and exit codes."""
 
+import atexit
+import gc
 import io
 import os
 import sys
@@ -11,6 +13,9 @@ from evflow.exceptions import EvflowError
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    # Collecting less often speeds up imports, and spares a server with much state long stops of its loop.
+    gc.set_threshold(50_000, 5, 10)
+    atexit.register(gc.freeze)
     arguments = parser().parse_args(argv)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # for text that the terminal's encoding lacks

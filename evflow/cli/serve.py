@@ -53,7 +53,6 @@ async def _run(settings: Settings, listener: socket.socket, address: str, token:
         from evflow.web.app import serving
 
         gc.freeze()
-        gc.set_threshold(20_000, 10, 20)  # a full collection stops the loop for as long as the state is large
         async with running_server(settings, workers) as server:
             with suppress(TimeoutError):
                 await asyncio.wait_for(server.loader.settled.wait(), _FIRST_LOAD_S)

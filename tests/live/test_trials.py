@@ -178,6 +178,9 @@ def test_a_breakpoint_stops_in_the_task(project):
 
 def test_the_manual_s_example(project):
     page = (Path(__file__).parents[2] / "docs/testing.md").read_text()
-    project.write("dags/nightly.py", re.search(r"```python\n(.*?)```", page, re.DOTALL)[1])
+    project.write(
+        "dags/nightly.py",
+        next(each for each in re.findall(r"```python\n(.*?)```", page, re.DOTALL) if "__main__" in each),
+    )
     assert states(output_of(project, sys.executable, "dags/nightly.py")) == {"count": "success"}
     assert "1 passed" in output_of(project, sys.executable, "-m", "pytest", "dags/nightly.py")

@@ -11,6 +11,8 @@ import time
 from pathlib import Path
 from urllib.parse import quote
 
+from support.commands import run_forked
+
 EVFLOW = str(Path(sys.executable).with_name("evflow"))
 PATIENCE_S = 30
 
@@ -27,10 +29,10 @@ PRELUDE_LINES = PRELUDE.count("\n")
 
 
 def until(condition):
-    give_up = time.monotonic() + PATIENCE_S
+    began = time.monotonic()
     while not (value := condition()):
-        assert time.monotonic() < give_up, "the condition never came true"
-        time.sleep(0.02)
+        assert time.monotonic() < began + PATIENCE_S, "the condition never came true"
+        time.sleep(min(0.01 + (time.monotonic() - began) / 10, 0.2))  # asking takes CPU from what is awaited
     return value
 
 
@@ -70,15 +72,11 @@ class Project:
         return [json.loads(line) for line in lines()]
 
     def cli(self, *arguments, code=0, **env):
-        done = subprocess.run(
-            [EVFLOW, *arguments],
-            cwd=self.folder,
-            env=self.env | env,
-            capture_output=True,
-            text=True,
-            timeout=PATIENCE_S,
-            check=False,
-        )
+        if env or {"serve", "--version"} & {*arguments[:1]}:  # what matters for these happens as Python starts
+            options = {"cwd": self.folder, "env": self.env | env, "timeout": PATIENCE_S}
+            done = subprocess.run([EVFLOW, *arguments], capture_output=True, text=True, check=False, **options)
+        else:
+            done = run_forked(arguments, self.folder, self.env, PATIENCE_S)
         assert done.returncode == code, done.stderr
         assert code == 0 or "Traceback" not in done.stderr
         return done.stdout if code == 0 else done.stdout + done.stderr
