@@ -142,7 +142,9 @@ def add_event(state: State, dataset: LiveDataset, source: EventSource, **fields:
     dataset.fingerprints.pop(event.partition, None)
     dataset.fingerprints[event.partition] = event.fingerprint
     if len(dataset.fingerprints) > _FINGERPRINTS_KEPT:
-        del dataset.fingerprints[next(iter(dataset.fingerprints))]
+        # It was not asked for, being in memory, and a later event of the same batch may still need it.
+        oldest = next(iter(dataset.fingerprints))
+        state.facts[LatestFingerprint(event.dataset_id, oldest)] = dataset.fingerprints.pop(oldest)
     freshness.note_event(state, dataset)
     return event
 

@@ -318,3 +318,10 @@ def test_an_sla_counts_from_the_tick(scheduler):
     scheduler.advance(570)
     (launch,) = scheduler.callbacks.values()
     assert (launch.alert, iso(scheduler.now)) == ({"task_id": "slow"}, "2026-03-01T13:10:00+00:00")
+
+
+def test_a_large_batch_of_unchanged_data_starts_nothing(scheduler):
+    consumer(scheduler, A, is_paused_upon_creation=True)
+    for _ in range(2):
+        scheduler.send(inputs.PostEvents([inputs.PostEvent(A.uri, {}, f"day{day}", "same") for day in range(40)]))
+    assert fates(scheduler) == ["pending"] * 40 + ["filtered"] * 40
