@@ -3,7 +3,7 @@
 A deadline counts from the event that completed the DAG's condition, so it can be missed before there is any run.
 """
 
-from evflow.core import callbacks
+from evflow.core import callbacks, rules
 from evflow.core.effects import Notice, SetTimer
 from evflow.core.history import WholeRun
 from evflow.core.inputs import DeadlineDue
@@ -22,6 +22,13 @@ def follow_lane(state: State, dag: LiveDag, key: str, met_at: Instant | None) ->
     if met_at is not None and known is None and dag.spec.deadline is not None:
         _add(state, Deadline(dag.dag_id, _NO_RUN, key, met_at + dag.spec.deadline))
     elif met_at is None and known and known.is_missed:
+        _remove(state, known)
+
+
+def reset_lane(state: State, dag: LiveDag, key: str) -> None:
+    """After an edit, for a key that had a lane: its deadline is worked out anew, but a miss is not told twice."""
+    known = state.deadlines.get(DeadlineDue(dag.dag_id, _NO_RUN, key))
+    if known and not (known.is_missed and key in dag.lanes):
         _remove(state, known)
 
 
@@ -61,8 +68,9 @@ def deadline_due(state: State, timer: DeadlineDue) -> None:
             _miss(state, deadline, None, "has not even started by")
         deadline.is_missed = True
         state.save(deadline)
-        if deadline.part not in dag.lanes:
-            _remove(state, deadline)
+        lane, subscription = dag.lanes.get(deadline.part), dag.spec.subscription
+        if not lane or not subscription or (lane.past and rules.met_at(subscription, lane) is None):
+            _remove(state, deadline)  # whatever meets the condition next gets a deadline of its own
         return
 
     live = next((run for run in (*dag.running.values(), *dag.queued) if run.record.run_id == deadline.run_id), None)

@@ -29,6 +29,7 @@ def deliver(state: State, event: Event, dag: LiveDag, *, filtered_because: str |
         _end(state, delivery, DeliveryState.DROPPED, 'it came while the DAG was paused, with while_paused="drop"')
     else:
         lane = hold(state, dag, delivery, event)
+        line_up(state, dag, lane)
         if paused_rule == "latest":
             reason = f'event {event.id} took its place while the DAG was paused, with while_paused="latest"'
             settle(state, dag, list(lane.by_name[event.dataset_uri].values())[:-1], DeliveryState.DROPPED, reason)
@@ -40,7 +41,8 @@ def replay(state: State, request: ReplayEvents) -> list[Delivery]:
     deliveries = [_new(state, event, dag) for event in request.events]
     for delivery, event in zip(deliveries, request.events, strict=True):
         delivery.is_replay = True
-        _screen(state, dag, delivery, event)
+        if lane := _screen(state, dag, delivery, event):
+            line_up(state, dag, lane)
     return deliveries
 
 
@@ -75,7 +77,7 @@ def chosen_by(request: DropPending, dag: LiveDag) -> list[Pending]:
 
 def sort_anew(state: State, dag: LiveDag, reason: str) -> None:
     """After the DAG's inputs or rules have changed. `reason` is for those that it no longer subscribes to."""
-    held = list(dag.pending.values())
+    held, waiting = list(dag.pending.values()), set(dag.lanes)
     for each in (dag.pending, dag.lanes, dag.line, dag.unread):
         each.clear()
     for delivery, event, *_ in held:
@@ -87,9 +89,14 @@ def sort_anew(state: State, dag: LiveDag, reason: str) -> None:
             # The DAG never got this version, so a later glob that matches the file must still hand it over.
             where = {"path": event.source_file, "dag_id": dag.dag_id, "fingerprint": event.fingerprint}
             state.save(Deletion(SeenFile, dict(where)))
+    for key in waiting:
+        deadlines.reset_lane(state, dag, key)
+    for lane in dag.lanes.values():
+        line_up(state, dag, lane)
 
 
 def hold(state: State, dag: LiveDag, delivery: Delivery, event: Event) -> Lane:
+    """The lane is then to be lined up: once it is whole, since a part of it would look like an unmet condition."""
     key = _key(dag, event.partition)
     if (lane := dag.lanes.get(key)) is None:
         lane = dag.lanes[key] = Lane(key)
@@ -100,7 +107,6 @@ def hold(state: State, dag: LiveDag, delivery: Delivery, event: Event) -> Lane:
             dag.unread[key] = lane
     dag.pending[delivery.id] = pending = Pending(delivery, event, state.datasets[event.dataset_uri].names, key)
     lane.add(pending)
-    line_up(state, dag, lane)
     return lane
 
 
@@ -141,7 +147,7 @@ def line_up(state: State, dag: LiveDag, lane: Lane) -> None:
     if not lane.pending:
         del dag.lanes[lane.key]
         dag.unread.pop(lane.key, None)
-    if dag.spec.deadline is not None:
+    if lane.past or not lane.pending:  # the past may complete the condition
         deadlines.follow_lane(state, dag, lane.key, met)
     state.review(dag)
 
@@ -190,12 +196,12 @@ def _new(state: State, event: Event, dag: LiveDag) -> Delivery:
     return delivery
 
 
-def _screen(state: State, dag: LiveDag, delivery: Delivery, event: Event) -> None:
+def _screen(state: State, dag: LiveDag, delivery: Delivery, event: Event) -> Lane | None:
     assert dag.spec.subscription
     if reason := rules.objection(dag.spec.subscription, event):
         _end(state, delivery, DeliveryState.FILTERED, reason)
-    else:
-        hold(state, dag, delivery, event)
+        return None
+    return hold(state, dag, delivery, event)
 
 
 def _end(state: State, delivery: Delivery, to: DeliveryState, reason: str) -> None:

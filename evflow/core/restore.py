@@ -42,10 +42,13 @@ def restore(snapshot: Snapshot, options: Options, now: Instant) -> State:
     events = {event.id: event for event in snapshot.events}
     for delivery in snapshot.deliveries:
         deliveries.hold(state, state.dags[delivery.dag_id], delivery, events[delivery.event_id])
+    for dag in state.dags.values():
+        for lane in dag.lanes.values():
+            deliveries.line_up(state, dag, lane)
     _restore_runs(state, snapshot, events)
     for callback in snapshot.callbacks:
         callbacks.add(state, callback)
-    # Last, since lanes that are being filled look as if their deadlines had changed.
+    # Last, since nothing that lining up does to deadlines here is stored.
     state.deadlines = {deadlines.timer_of(deadline): deadline for deadline in snapshot.deadlines}
     return state
 

@@ -325,3 +325,35 @@ def test_a_large_batch_of_unchanged_data_starts_nothing(scheduler):
     for _ in range(2):
         scheduler.send(inputs.PostEvents([inputs.PostEvent(A.uri, {}, f"day{day}", "same") for day in range(40)]))
     assert fates(scheduler) == ["pending"] * 40 + ["filtered"] * 40
+
+
+def test_a_missed_deadline_of_dropped_events_does_not_stand_for_the_next_run(scheduler):
+    consumer(scheduler, A & B, deadline=60, on_deadline_miss=print, is_paused_upon_creation=True)
+    scheduler.post(A), scheduler.post(B)
+    scheduler.send(inputs.DropPending("job", uri=A.uri))
+    scheduler.advance(60)
+    assert alerts(scheduler) == [("on_deadline_miss", False)]
+    scheduler.pause("job", False)
+    scheduler.post(A)
+    scheduler.advance(60)
+    assert alerts(scheduler) == [("on_deadline_miss", True)]
+
+
+@pytest.mark.parametrize(
+    ("waited", "schedule", "deadline", "misses"),
+    [
+        (90, On(A & B, debounce=1), 60, 0),  # it has been told already
+        (30, On(A & B, by_partition=True), 60, 1),
+        (30, A & B, HOUR, 0),
+        (30, A & B, 40, 1),
+    ],
+)
+def test_an_edit_moves_a_waiting_deadline_and_repeats_no_alert(scheduler, waited, schedule, deadline, misses):
+    consumer(scheduler, A & B, deadline=60, on_deadline_miss=print, is_paused_upon_creation=True)
+    scheduler.post(A, partition="mon"), scheduler.post(B, partition="mon")
+    scheduler.advance(waited)
+    assert len(alerts(scheduler)) == (waited > 60)
+    consumer(scheduler, schedule, deadline=deadline, on_deadline_miss=print)
+    scheduler.restart()
+    scheduler.advance(60)
+    assert len(alerts(scheduler)) == misses
