@@ -16,9 +16,10 @@ def due_at(dataset: LiveDataset) -> Instant | None:
 
 
 def adopt(state: State, dataset: LiveDataset) -> None:
-    """After the DAGs that mention it have changed."""
+    """After the DAGs that mention it have changed. One that no file defines any more has the last say."""
     record = dataset.record
-    declared = (dag.spec.datasets[record.uri].expect_every for dag in dataset.mentioned_by.values())
+    dags = sorted(dataset.mentioned_by.values(), key=lambda dag: not dag.record.is_active)
+    declared = (dag.spec.datasets[record.uri].expect_every for dag in dags)
     if (period := next(filter(None, declared), None)) != record.expect_every:
         record.expect_every = period
         record.fresh_at = None if period is None else record.fresh_at or state.now

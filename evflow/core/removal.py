@@ -4,7 +4,7 @@ A checkout, a slow save or a wrong folder looks just like a deletion. So the DAG
 undo, but goes on collecting events until it has been missing for long enough that someone would have noticed.
 """
 
-from evflow.core import subscriptions
+from evflow.core import freshness, subscriptions
 from evflow.core.effects import Notice, SetTimer
 from evflow.core.inputs import RemovalDue
 from evflow.core.instants import SECOND, Instant, iso
@@ -19,6 +19,8 @@ def vanish(state: State, dag: LiveDag) -> None:
     if dag.record.is_active:
         dag.record.is_active = dag.loaded = False
         _keep(state, dag, state.now + _KEPT_FOR)
+        for uri in dag.spec.datasets:
+            freshness.adopt(state, state.datasets[uri])
         if not dag.spec.subscription:
             state.emit(Notice(f"{dag.dag_id}: no file defines it any more"))
 

@@ -357,3 +357,13 @@ def test_an_edit_moves_a_waiting_deadline_and_repeats_no_alert(scheduler, waited
     scheduler.restart()
     scheduler.advance(60)
     assert len(alerts(scheduler)) == misses
+
+
+def test_a_renamed_dag_does_not_keep_the_old_expect_every(scheduler):
+    consumer(scheduler, Dataset("test://rates", expect_every=60, on_late=print), "old")
+    consumer(scheduler, Dataset("test://rates", expect_every=HOUR, on_late=print), "new")
+    scheduler.remove("old")
+    scheduler.advance(HOUR - 1)
+    assert not alerts(scheduler)
+    scheduler.advance(1)
+    assert alerts(scheduler) == [("on_late", False)]
