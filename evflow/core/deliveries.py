@@ -12,7 +12,7 @@ from evflow.core.instants import SECOND, iso
 from evflow.core.lanes import NO_KEY, Lane, Pending, newest, oldest
 from evflow.core.records import Deletion, Delivery, Event, SeenFile
 from evflow.core.refusals import Invalid, UnknownDag
-from evflow.core.specs import PATTERN_PREFIX
+from evflow.core.specs import ALIAS_PREFIX, PATTERN_PREFIX
 from evflow.core.state import LiveDag, State
 from evflow.core.states import DeliveryState
 
@@ -115,7 +115,8 @@ def question_for(dag: LiveDag, partition: str | None, *, is_new: bool = False) -
     key, subscription = _key(dag, partition), dag.spec.subscription
     if not key or not subscription or (key in dag.lanes and not is_new):
         return None
-    has_one_dataset = isinstance(subscription.condition, str) and not subscription.condition.startswith(PATTERN_PREFIX)
+    condition = subscription.condition
+    has_one_dataset = isinstance(condition, str) and not condition.startswith((PATTERN_PREFIX, ALIAS_PREFIX))
     return None if has_one_dataset and not subscription.at else PastOfKey(dag.dag_id, key)
 
 

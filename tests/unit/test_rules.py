@@ -4,7 +4,7 @@ from datetime import datetime, timedelta
 
 import pytest
 
-from evflow import DAG, BashOperator, Dataset, DatasetOrTimeSchedule, DatasetPattern, EmptyOperator, On
+from evflow import DAG, BashOperator, Dataset, DatasetAlias, DatasetOrTimeSchedule, DatasetPattern, EmptyOperator, On
 from evflow.core import holds, inputs
 from evflow.core.globs import partition_key
 from evflow.core.instants import SECOND, iso
@@ -367,3 +367,14 @@ def test_a_renamed_dag_does_not_keep_the_old_expect_every(scheduler):
     assert not alerts(scheduler)
     scheduler.advance(1)
     assert alerts(scheduler) == [("on_late", False)]
+
+
+def test_a_key_reruns_with_the_other_datasets_of_an_alias(scheduler):
+    exports = DatasetAlias("exports")
+    consumer(scheduler, On(OUT, batch=1), "producer", {"outlets": [exports]})
+    consumer(scheduler, On(exports, by_partition=True))
+    for dataset in (A, B):
+        scheduler.post(OUT, partition="mon")
+        scheduler.end(alias_events=[inputs.AliasEvent(uri=dataset.uri, extra={}, aliases=[exports.uri])])
+        scheduler.end_all()
+    assert scheduler.events_by_run("job") == [[2], [2, 4]]
