@@ -32,7 +32,8 @@ def deliver(state: State, event: Event, dag: LiveDag, *, filtered_because: str |
         line_up(state, dag, lane)
         if paused_rule == "latest":
             reason = f'event {event.id} took its place while the DAG was paused, with while_paused="latest"'
-            settle(state, dag, list(lane.by_name[event.dataset_uri].values())[:-1], DeliveryState.DROPPED, reason)
+            older = list(lane.by_name[event.dataset_uri].values())[:-1]
+            settle(state, dag, [each for each in older if not each.delivery.is_replay], DeliveryState.DROPPED, reason)
     return delivery
 
 

@@ -378,3 +378,11 @@ def test_a_key_reruns_with_the_other_datasets_of_an_alias(scheduler):
         scheduler.end(alias_events=[inputs.AliasEvent(uri=dataset.uri, extra={}, aliases=[exports.uri])])
         scheduler.end_all()
     assert scheduler.events_by_run("job") == [[2], [2, 4]]
+
+
+def test_a_replay_is_held_whatever_while_paused_says(scheduler):
+    consumer(scheduler, On(A, while_paused="latest"), is_paused_upon_creation=True)
+    scheduler.post(A)
+    scheduler.send(inputs.ReplayEvents("job", scheduler.events()))
+    scheduler.post(A)
+    assert fates(scheduler) == ["dropped", "pending", "pending"]
