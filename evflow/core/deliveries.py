@@ -121,6 +121,13 @@ def question_for(dag: LiveDag, partition: str | None, *, is_new: bool = False) -
     return None if has_one_dataset and not subscription.at else PastOfKey(dag.dag_id, key)
 
 
+def forget_past(state: State, dag: LiveDag, key: str | None) -> None:
+    """After one of the key's runs has been deleted."""
+    if key and (lane := dag.lanes.get(key)):
+        lane.past, lane.past_names, dag.unread[key] = None, frozenset(), lane
+        line_up(state, dag, lane)
+
+
 def lanes_due(state: State, due: LanesDue) -> None:
     """Deliveries are also made in the middle of a step, which cannot read history. The newest keys are read first."""
     dag = state.dags[due.dag_id]

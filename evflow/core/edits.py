@@ -4,7 +4,7 @@ Each takes the run's records, from memory or from history, changes them, and the
 way to arrive at a live run, and it is the one that every restart takes.
 """
 
-from evflow.core import attempts, callbacks, instances, runs
+from evflow.core import attempts, callbacks, deliveries, instances, runs
 from evflow.core.history import RunContents, WholeRun
 from evflow.core.inputs import BackfillAgain, ClearTasks, DeleteRun, MarkRun, MarkTasks, RunDeadlinePassed, SetNote
 from evflow.core.instants import SECOND
@@ -104,6 +104,7 @@ def delete_run(state: State, request: DeleteRun) -> None:
     for kind in (XCom, Triggering, Attempt, TaskInstance, RunEvent):
         state.save(Deletion(kind, {"run": run.id}))
     state.save(Deletion(Run, {"id": run.id}))
+    deliveries.forget_past(state, state.dags[run.dag_id], run.partition)
     instances.wake_later_runs(state, state.dags[run.dag_id], run.id)
 
 

@@ -386,3 +386,16 @@ def test_a_replay_is_held_whatever_while_paused_says(scheduler):
     scheduler.send(inputs.ReplayEvents("job", scheduler.events()))
     scheduler.post(A)
     assert fates(scheduler) == ["dropped", "pending", "pending"]
+
+
+def test_a_deleted_run_of_a_key_counts_neither_before_a_restart_nor_after(scheduler):
+    consumer(scheduler, On(A & B, by_partition=True))
+    scheduler.post(A, partition="mon"), scheduler.post(B, partition="mon")
+    scheduler.end()
+    scheduler.pause("job")
+    scheduler.post(A, partition="mon")
+    scheduler.send(inputs.DeleteRun("job", scheduler.runs("job")[0].run_id))
+    scheduler.pause("job", False)
+    for _ in range(2):
+        assert reason(scheduler) == "waiting for an event on test://b for the partition mon"
+        scheduler.restart()
