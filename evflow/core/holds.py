@@ -84,7 +84,16 @@ def new_run_hold(state: State, dag: LiveDag, run: LiveRun | None = None) -> Hold
 def queued_run_hold(state: State, run: LiveRun) -> Hold | None:
     if (date := run.record.logical_date) > max(state.now, run.dag.record.latest_date):
         return Hold(f"its logical date, {iso(date)}, has not come yet", until=date)
-    return new_run_hold(state, run.dag, run)
+    return new_run_hold(state, run.dag, run) or key_hold(run)
+
+
+def key_hold(run: LiveRun) -> Hold | None:
+    """For a run that has been cleared, which must not overlap another of its key."""
+    dag, key = run.dag, run.record.partition
+    is_keyed = key is not None and dag.spec.subscription and dag.spec.subscription.by_partition
+    if is_keyed and any(other.record.partition == key for other in dag.running.values()):
+        return Hold(f"another run for the partition {key} has not ended", Kind.BUSY_KEY)
+    return None
 
 
 def run_hold(state: State, run: LiveRun) -> Hold | None:

@@ -53,8 +53,10 @@ def backfill_run(state: State, request: BackfillRun) -> Run:
 
 
 def start_queued(state: State, dag: LiveDag) -> None:
-    is_paused = dag.record.pause_reason is not None
-    while run := next((run for run in dag.queued if not is_paused or run.record.run_type is RunType.BACKFILL), None):
+    def is_in_line(run: LiveRun) -> bool:
+        return (not dag.record.pause_reason or run.record.run_type is RunType.BACKFILL) and not holds.key_hold(run)
+
+    while run := next(filter(is_in_line, dag.queued), None):
         if holds.queued_run_hold(state, run):
             if run.record.logical_date > state.now:
                 state.emit(SetTimer(ReviewDue(dag.dag_id), run.record.logical_date))

@@ -399,3 +399,16 @@ def test_a_deleted_run_of_a_key_counts_neither_before_a_restart_nor_after(schedu
     for _ in range(2):
         assert reason(scheduler) == "waiting for an event on test://b for the partition mon"
         scheduler.restart()
+
+
+def test_a_cleared_run_waits_for_its_keys_other_run_and_holds_up_no_other_key(scheduler):
+    consumer(scheduler, On(A, by_partition=True))
+    for key in ("mon", "tue"):
+        scheduler.post(A, partition=key)
+        scheduler.end()
+    scheduler.post(A, partition="mon")
+    for run in scheduler.runs("job")[:2]:
+        scheduler.send(inputs.ClearTasks("job", run.run_id))
+    assert [run.state for run in scheduler.runs("job")] == ["queued", "running", "running"]
+    scheduler.end_all()
+    assert [run.state for run in scheduler.runs("job")] == ["success"] * 3
