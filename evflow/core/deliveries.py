@@ -12,7 +12,7 @@ from evflow.core.instants import SECOND, iso
 from evflow.core.lanes import NO_KEY, Lane, Pending, newest, oldest
 from evflow.core.records import Deletion, Delivery, Event, SeenFile
 from evflow.core.refusals import Invalid, UnknownDag
-from evflow.core.specs import PATTERN_PREFIX
+from evflow.core.specs import ALIAS_PREFIX, PATTERN_PREFIX
 from evflow.core.state import LiveDag, State
 from evflow.core.states import DeliveryState
 
@@ -29,9 +29,11 @@ def deliver(state: State, event: Event, dag: LiveDag, *, filtered_because: str |
         _end(state, delivery, DeliveryState.DROPPED, 'it came while the DAG was paused, with while_paused="drop"')
     else:
         lane = hold(state, dag, delivery, event)
+        line_up(state, dag, lane)
         if paused_rule == "latest":
             reason = f'event {event.id} took its place while the DAG was paused, with while_paused="latest"'
-            settle(state, dag, list(lane.by_name[event.dataset_uri].values())[:-1], DeliveryState.DROPPED, reason)
+            older = list(lane.by_name[event.dataset_uri].values())[:-1]
+            settle(state, dag, [each for each in older if not each.delivery.is_replay], DeliveryState.DROPPED, reason)
     return delivery
 
 
@@ -40,7 +42,8 @@ def replay(state: State, request: ReplayEvents) -> list[Delivery]:
     deliveries = [_new(state, event, dag) for event in request.events]
     for delivery, event in zip(deliveries, request.events, strict=True):
         delivery.is_replay = True
-        _screen(state, dag, delivery, event)
+        if lane := _screen(state, dag, delivery, event):
+            line_up(state, dag, lane)
     return deliveries
 
 
@@ -75,7 +78,7 @@ def chosen_by(request: DropPending, dag: LiveDag) -> list[Pending]:
 
 def sort_anew(state: State, dag: LiveDag, reason: str) -> None:
     """After the DAG's inputs or rules have changed. `reason` is for those that it no longer subscribes to."""
-    held = list(dag.pending.values())
+    held, waiting = list(dag.pending.values()), set(dag.lanes)
     for each in (dag.pending, dag.lanes, dag.line, dag.unread):
         each.clear()
     for delivery, event, *_ in held:
@@ -87,9 +90,14 @@ def sort_anew(state: State, dag: LiveDag, reason: str) -> None:
             # The DAG never got this version, so a later glob that matches the file must still hand it over.
             where = {"path": event.source_file, "dag_id": dag.dag_id, "fingerprint": event.fingerprint}
             state.save(Deletion(SeenFile, dict(where)))
+    for key in waiting:
+        deadlines.reset_lane(state, dag, key)
+    for lane in dag.lanes.values():
+        line_up(state, dag, lane)
 
 
 def hold(state: State, dag: LiveDag, delivery: Delivery, event: Event) -> Lane:
+    """The lane is then to be lined up: once it is whole, since a part of it would look like an unmet condition."""
     key = _key(dag, event.partition)
     if (lane := dag.lanes.get(key)) is None:
         lane = dag.lanes[key] = Lane(key)
@@ -100,7 +108,6 @@ def hold(state: State, dag: LiveDag, delivery: Delivery, event: Event) -> Lane:
             dag.unread[key] = lane
     dag.pending[delivery.id] = pending = Pending(delivery, event, state.datasets[event.dataset_uri].names, key)
     lane.add(pending)
-    line_up(state, dag, lane)
     return lane
 
 
@@ -109,8 +116,16 @@ def question_for(dag: LiveDag, partition: str | None, *, is_new: bool = False) -
     key, subscription = _key(dag, partition), dag.spec.subscription
     if not key or not subscription or (key in dag.lanes and not is_new):
         return None
-    has_one_dataset = isinstance(subscription.condition, str) and not subscription.condition.startswith(PATTERN_PREFIX)
+    condition = subscription.condition
+    has_one_dataset = isinstance(condition, str) and not condition.startswith((PATTERN_PREFIX, ALIAS_PREFIX))
     return None if has_one_dataset and not subscription.at else PastOfKey(dag.dag_id, key)
+
+
+def forget_past(state: State, dag: LiveDag, key: str | None) -> None:
+    """After one of the key's runs has been deleted."""
+    if key and (lane := dag.lanes.get(key)):
+        lane.past, lane.past_names, dag.unread[key] = None, frozenset(), lane
+        line_up(state, dag, lane)
 
 
 def lanes_due(state: State, due: LanesDue) -> None:
@@ -141,7 +156,7 @@ def line_up(state: State, dag: LiveDag, lane: Lane) -> None:
     if not lane.pending:
         del dag.lanes[lane.key]
         dag.unread.pop(lane.key, None)
-    if dag.spec.deadline is not None:
+    if lane.past or not lane.pending:  # the past may complete the condition
         deadlines.follow_lane(state, dag, lane.key, met)
     state.review(dag)
 
@@ -190,12 +205,12 @@ def _new(state: State, event: Event, dag: LiveDag) -> Delivery:
     return delivery
 
 
-def _screen(state: State, dag: LiveDag, delivery: Delivery, event: Event) -> None:
+def _screen(state: State, dag: LiveDag, delivery: Delivery, event: Event) -> Lane | None:
     assert dag.spec.subscription
     if reason := rules.objection(dag.spec.subscription, event):
         _end(state, delivery, DeliveryState.FILTERED, reason)
-    else:
-        hold(state, dag, delivery, event)
+        return None
+    return hold(state, dag, delivery, event)
 
 
 def _end(state: State, delivery: Delivery, to: DeliveryState, reason: str) -> None:

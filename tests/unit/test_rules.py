@@ -4,7 +4,7 @@ from datetime import datetime, timedelta
 
 import pytest
 
-from evflow import DAG, BashOperator, Dataset, DatasetOrTimeSchedule, DatasetPattern, EmptyOperator, On
+from evflow import DAG, BashOperator, Dataset, DatasetAlias, DatasetOrTimeSchedule, DatasetPattern, EmptyOperator, On
 from evflow.core import holds, inputs
 from evflow.core.globs import partition_key
 from evflow.core.instants import SECOND, iso
@@ -318,3 +318,97 @@ def test_an_sla_counts_from_the_tick(scheduler):
     scheduler.advance(570)
     (launch,) = scheduler.callbacks.values()
     assert (launch.alert, iso(scheduler.now)) == ({"task_id": "slow"}, "2026-03-01T13:10:00+00:00")
+
+
+def test_a_large_batch_of_unchanged_data_starts_nothing(scheduler):
+    consumer(scheduler, A, is_paused_upon_creation=True)
+    for _ in range(2):
+        scheduler.send(inputs.PostEvents([inputs.PostEvent(A.uri, {}, f"day{day}", "same") for day in range(40)]))
+    assert fates(scheduler) == ["pending"] * 40 + ["filtered"] * 40
+
+
+def test_a_missed_deadline_of_dropped_events_does_not_stand_for_the_next_run(scheduler):
+    consumer(scheduler, A & B, deadline=60, on_deadline_miss=print, is_paused_upon_creation=True)
+    scheduler.post(A), scheduler.post(B)
+    scheduler.send(inputs.DropPending("job", uri=A.uri))
+    scheduler.advance(60)
+    assert alerts(scheduler) == [("on_deadline_miss", False)]
+    scheduler.pause("job", False)
+    scheduler.post(A)
+    scheduler.advance(60)
+    assert alerts(scheduler) == [("on_deadline_miss", True)]
+
+
+@pytest.mark.parametrize(
+    ("waited", "schedule", "deadline", "misses"),
+    [
+        (90, On(A & B, debounce=1), 60, 0),  # it has been told already
+        (30, On(A & B, by_partition=True), 60, 1),
+        (30, A & B, HOUR, 0),
+        (30, A & B, 40, 1),
+    ],
+)
+def test_an_edit_moves_a_waiting_deadline_and_repeats_no_alert(scheduler, waited, schedule, deadline, misses):
+    consumer(scheduler, A & B, deadline=60, on_deadline_miss=print, is_paused_upon_creation=True)
+    scheduler.post(A, partition="mon"), scheduler.post(B, partition="mon")
+    scheduler.advance(waited)
+    assert len(alerts(scheduler)) == (waited > 60)
+    consumer(scheduler, schedule, deadline=deadline, on_deadline_miss=print)
+    scheduler.restart()
+    scheduler.advance(60)
+    assert len(alerts(scheduler)) == misses
+
+
+def test_a_renamed_dag_does_not_keep_the_old_expect_every(scheduler):
+    consumer(scheduler, Dataset("test://rates", expect_every=60, on_late=print), "old")
+    consumer(scheduler, Dataset("test://rates", expect_every=HOUR, on_late=print), "new")
+    scheduler.remove("old")
+    scheduler.advance(HOUR - 1)
+    assert not alerts(scheduler)
+    scheduler.advance(1)
+    assert alerts(scheduler) == [("on_late", False)]
+
+
+def test_a_key_reruns_with_the_other_datasets_of_an_alias(scheduler):
+    exports = DatasetAlias("exports")
+    consumer(scheduler, On(OUT, batch=1), "producer", {"outlets": [exports]})
+    consumer(scheduler, On(exports, by_partition=True))
+    for dataset in (A, B):
+        scheduler.post(OUT, partition="mon")
+        scheduler.end(alias_events=[inputs.AliasEvent(uri=dataset.uri, extra={}, aliases=[exports.uri])])
+        scheduler.end_all()
+    assert scheduler.events_by_run("job") == [[2], [2, 4]]
+
+
+def test_a_replay_is_held_whatever_while_paused_says(scheduler):
+    consumer(scheduler, On(A, while_paused="latest"), is_paused_upon_creation=True)
+    scheduler.post(A)
+    scheduler.send(inputs.ReplayEvents("job", scheduler.events()))
+    scheduler.post(A)
+    assert fates(scheduler) == ["dropped", "pending", "pending"]
+
+
+def test_a_deleted_run_of_a_key_counts_neither_before_a_restart_nor_after(scheduler):
+    consumer(scheduler, On(A & B, by_partition=True))
+    scheduler.post(A, partition="mon"), scheduler.post(B, partition="mon")
+    scheduler.end()
+    scheduler.pause("job")
+    scheduler.post(A, partition="mon")
+    scheduler.send(inputs.DeleteRun("job", scheduler.runs("job")[0].run_id))
+    scheduler.pause("job", False)
+    for _ in range(2):
+        assert reason(scheduler) == "waiting for an event on test://b for the partition mon"
+        scheduler.restart()
+
+
+def test_a_cleared_run_waits_for_its_keys_other_run_and_holds_up_no_other_key(scheduler):
+    consumer(scheduler, On(A, by_partition=True))
+    for key in ("mon", "tue"):
+        scheduler.post(A, partition=key)
+        scheduler.end()
+    scheduler.post(A, partition="mon")
+    for run in scheduler.runs("job")[:2]:
+        scheduler.send(inputs.ClearTasks("job", run.run_id))
+    assert [run.state for run in scheduler.runs("job")] == ["queued", "running", "running"]
+    scheduler.end_all()
+    assert [run.state for run in scheduler.runs("job")] == ["success"] * 3
