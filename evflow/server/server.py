@@ -82,7 +82,7 @@ class Server:
         self._waiter = Waiter(around, engine.tell, engine.insist, {"trigger": Triggers(workers, home)})
         desk = Desk(engine, store, settings, self._waiter, self.backend.timetables)
         workers.answer = desk.answer
-        self._supervisor = Supervisor(engine, desk, home, executor, self.loader, tasks)
+        self._supervisor = Supervisor(engine, desk, home, executor, self.loader, self.backend.task_logs, tasks)
 
     async def start(self, loads_folder: bool) -> None:
         self._tasks.start(self._engine.run(), "engine")

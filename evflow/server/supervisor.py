@@ -14,6 +14,7 @@ from evflow.server.desk import Desk
 from evflow.server.engine import Engine
 from evflow.server.home import Home
 from evflow.server.loader import Loader
+from evflow.server.task_logs import TaskLogs
 from evflow.server.tasks import Tasks
 
 # Most of a short task's cost is commits, so its process id and its rendered fields are stored only with its end.
@@ -22,7 +23,7 @@ _SHORT_TASK_S = 0.05
 
 class Supervisor:
     def __init__(
-        self, engine: Engine, desk: Desk, home: Home, executor: Executor, loader: Loader, tasks: Tasks
+        self, engine: Engine, desk: Desk, home: Home, executor: Executor, loader: Loader, logs: TaskLogs, tasks: Tasks
     ) -> None:
         self.engine = engine
         self.desk = desk
@@ -30,6 +31,8 @@ class Supervisor:
         self.tasks = tasks
         self._executor = executor
         self._loader = loader
+        self._logs = logs
+        self._held: dict[int, bool] = {}  # attempts that wait for their logs, and whether each is to be killed
         self.running: set[asyncio.Task[None]] = set()
 
     def launch(self, launch: Launch) -> None:
@@ -39,9 +42,24 @@ class Supervisor:
 
     def kill(self, attempt_id: int) -> None:
         # Behind the first step of a launch from the same commit.
-        asyncio.get_running_loop().call_soon(self._executor.kill, attempt_id)
+        asyncio.get_running_loop().call_soon(self._kill, attempt_id)
+
+    def _kill(self, attempt_id: int) -> None:
+        if attempt_id in self._held:
+            self._held[attempt_id] = True
+        else:
+            self._executor.kill(attempt_id)
+
+    async def _await_log(self, launch: Launch) -> None:
+        """The lines about a wait come before the worker's, and the first of them empties the file."""
+        if launch.resumption and launch.log_id:
+            self._held[launch.attempt_id] = False
+            await self._logs.flushed(launch.log_id)
+            if self._held.pop(launch.attempt_id):
+                self.kill(launch.attempt_id)
 
     async def _supervise(self, launch: Launch) -> None:
+        await self._await_log(launch)
         link = _Link(self, launch)
         try:
             report = await self._executor.run(launch, link)

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+from collections import Counter
 from contextlib import suppress
 from datetime import datetime
 
@@ -16,26 +17,34 @@ class TaskLogs:
     def __init__(self, home: Home) -> None:
         self._home = home
         self._lines: list[Log] = []
+        self._unwritten: Counter[int] = Counter()  # by log
         self._has_lines = asyncio.Event()
-        self._is_written = asyncio.Event()
-        self._is_written.set()
+        self._is_awaited = asyncio.Event()
+        self._batch_written = asyncio.Event()
 
     def add(self, line: Log) -> None:
         self._lines.append(line)
         self._has_lines.set()
-        self._is_written.clear()
+        self._unwritten[line.log_id] += 1
 
-    async def flushed(self) -> None:
-        await self._is_written.wait()
+    async def flushed(self, log_id: int | None = None) -> None:
+        """Waits for that log's lines, or for all."""
+        while self._unwritten if log_id is None else self._unwritten[log_id]:
+            self._is_awaited.set()
+            await self._batch_written.wait()
 
     async def run(self) -> None:
         while await self._has_lines.wait():
-            await asyncio.sleep(_GATHER_S)
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_GATHER_S):
+                    await self._is_awaited.wait()
             self._has_lines.clear()
+            self._is_awaited.clear()
             lines, self._lines = self._lines, []
             await asyncio.to_thread(self._write, lines)
-            if not self._lines:
-                self._is_written.set()
+            self._unwritten = Counter(line.log_id for line in self._lines)
+            self._batch_written.set()
+            self._batch_written.clear()
 
     def _write(self, lines: list[Log]) -> None:
         when = datetime.now().isoformat(" ", "seconds")

@@ -47,7 +47,7 @@ async def get_log(call: Call) -> LogView | web.StreamResponse:
         raise Problem(404, f"The task {task.task_id!r} has had {tries}, so try {try_number} has no log.")
     # Read before the file is: once an attempt has ended, its log is complete.
     attempt = await backend.store.read(queries.find_attempt, task.run, task.task_id, task.map_index, try_number)
-    await backend.task_logs.flushed()
+    await backend.task_logs.flushed(attempt.log_id if attempt else 0)
     log = _Log(attempt, backend.home.log_path(attempt.log_id) if attempt else None, query.get("token", 0))
 
     if "application/json" in request.headers.get("Accept", ""):
