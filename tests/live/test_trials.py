@@ -159,6 +159,7 @@ def test_output_comes_at_once_and_an_interruption_leaves_nothing(project, tmp_pa
     project.dag_file('with DAG("d"): task(lambda: [print("begun"), time.sleep(600)], task_id="t", retries=3)()')
     (scratch := tmp_path / "scratch").mkdir()
     options = {"cwd": project.folder, "env": project.env | {"TMPDIR": str(scratch)}, "text": True}
+    options["preexec_fn"] = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)  # a background job ignores it
     with subprocess.Popen([EVFLOW, "dags", "test", "d"], stdout=subprocess.PIPE, **options) as process:
         try:
             assert [process.stdout.readline() for _ in range(2)] == ["--- d.t\n", "begun\n"]
