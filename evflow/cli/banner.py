@@ -9,11 +9,12 @@ from evflow.cli.output import table
 from evflow.core.state import LiveDataset, State
 from evflow.server.server import Server
 from evflow.web.schedules import schedule_in_words
+from evflow.web.ui.pages import Link
 
 _MOST_DAGS_SHOWN = 30
 
 
-def banner(server: Server, address: str) -> str:
+def banner(server: Server, address: str, link: Link | None) -> str:
     settings, state = server.backend.settings, server.backend.engine.state
     dags = [dag for _, dag in sorted(state.dags.items()) if dag.loaded]
     parts = [
@@ -40,6 +41,7 @@ def banner(server: Server, address: str) -> str:
     globs = sorted({each.files.glob for spec in specs for each in spec.datasets.values() if each.files})
     if globs:
         parts.append(f"Watching for files: {', '.join(globs[:5])}{' and more' if len(globs) > 5 else ''}")
+    parts.append(f"Open the UI:\n  {address}/{f'?token={link.code}' if link else ''}")
     parts.append(_example(server, address, _outside_input(state)))
     return "\n\n".join(parts) + "\n"
 

@@ -51,14 +51,16 @@ async def _run(settings: Settings, listener: socket.socket, address: str, token:
         from evflow.cli.banner import banner
         from evflow.server.server import running_server
         from evflow.web.app import serving
+        from evflow.web.ui.pages import Link
 
         gc.freeze()
         async with running_server(settings, workers) as server:
             with suppress(TimeoutError):
                 await asyncio.wait_for(server.loader.settled.wait(), _FIRST_LOAD_S)
             server.loader.is_verbose = True
-            await asyncio.to_thread(print, banner(server, address), flush=True)
-            async with serving(server.backend, listener, token):
+            link = Link(token) if token else None
+            await asyncio.to_thread(print, banner(server, address, link), flush=True)
+            async with serving(server.backend, listener, token, link):
                 await stop.wait()
                 server.begin_stopping()
                 log.info("Stopping.")

@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 from aiohttp import web
 
 from evflow.web.http import Problem
+from evflow.web.ui import cookie
 
 
 def is_loopback(host: str | None) -> bool:
@@ -18,14 +19,23 @@ def is_loopback(host: str | None) -> bool:
 
 
 def check_token(request: web.Request, token: str) -> None:
-    scheme, _, credentials = request.headers.get("Authorization", "").strip().partition(" ")
-    given = credentials.strip().encode(errors="replace") if scheme.lower() == "bearer" else b""
-    if scheme.lower() == "basic":
-        with suppress(ValueError):
-            given = base64.b64decode(credentials).partition(b":")[2]
-    if not hmac.compare_digest(given, token.encode()):
+    if not is_token(given := _given_token(request), token):
         problem = "The token is wrong" if given else "This route needs a token"
         raise Problem(401, f'{problem}. Send the header "Authorization: Bearer $(evflow token)".')
+
+
+def is_token(given: str, token: str) -> bool:
+    return hmac.compare_digest(given.encode(errors="replace"), token.encode())
+
+
+def _given_token(request: web.Request) -> str:
+    if "Authorization" not in request.headers:
+        return cookie.token_of(request)
+    scheme, _, credentials = request.headers["Authorization"].strip().partition(" ")
+    if scheme.lower() == "basic":
+        with suppress(ValueError):
+            return base64.b64decode(credentials).partition(b":")[2].decode(errors="replace")
+    return credentials.strip() if scheme.lower() == "bearer" else ""
 
 
 def check_local(request: web.Request) -> None:

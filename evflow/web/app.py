@@ -19,6 +19,7 @@ from evflow.server.server import Backend
 from evflow.web import access, stream
 from evflow.web.http import BACKEND, PREFIX, Problem, ProblemView, reply
 from evflow.web.openapi import ROUTES
+from evflow.web.ui import pages
 
 log = logging.getLogger(__name__)
 
@@ -37,7 +38,9 @@ _TITLES: dict[type[Exception], str] = {
 
 
 @asynccontextmanager
-async def serving(backend: Backend, listener: socket.socket, token: str | None) -> AsyncIterator[None]:
+async def serving(
+    backend: Backend, listener: socket.socket, token: str | None, link: pages.Link | None = None
+) -> AsyncIterator[None]:
     """With no token, anyone on this machine may call."""
     (health,) = (route.handle for route in ROUTES if route.is_public)
 
@@ -46,7 +49,7 @@ async def serving(backend: Backend, listener: socket.socket, token: str | None) 
         try:
             if token is None:
                 access.check_local(request)
-            elif request.match_info.handler != health:
+            elif request.match_info.handler != health and request.match_info.route not in public:
                 access.check_token(request, token)
             return await handler(request)
         except ConnectionError:
@@ -60,6 +63,7 @@ async def serving(backend: Backend, listener: socket.socket, token: str | None) 
     app.on_shutdown.append(stream.end_all)
     app.add_routes(definition for route in ROUTES for definition in route.definitions())
     app.router.add_get("/health", health)  # where Airflow has it too
+    public = set(pages.add_to(app, link, lambda given: token is not None and access.is_token(given, token)))
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
     await runner.setup()
     try:
@@ -74,7 +78,7 @@ async def _problem(request: web.Request, error: Exception) -> Problem:
         return error
     if isinstance(error, web.HTTPMethodNotAllowed):
         return Problem(405, f"This route takes {' or '.join(sorted(error.allowed_methods))}, not {request.method}.")
-    if isinstance(error, web.HTTPNotFound):
+    if isinstance(error, (web.HTTPNotFound, web.HTTPForbidden)):  # the second is for a folder of the UI's files
         return Problem(404, f"There is no such route. The API is under {PREFIX}, as in {PREFIX}/dags.")
     for kind, code in _STATUSES.items():
         if isinstance(error, kind):

@@ -1,0 +1,1 @@
+"""The web UI. The browser draws it from the REST routes, and from the few here that gather what one view shows."""
