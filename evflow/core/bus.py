@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from typing import Any
 
-from evflow.core import deliveries, freshness
+from evflow.core import backlog, deliveries, freshness
 from evflow.core.effects import Notice
 from evflow.core.history import EarlierPost, EventDetail, LatestFingerprint, PostWithKey, Question
 from evflow.core.inputs import PostEvent, PostEvents
@@ -76,6 +76,18 @@ def _refusal(state: State, post: PostEvent, hashes: dict[str, str]) -> Refusal |
     known = state.datasets.get(post.uri)
     if not earlier and not (known.is_known if known else _patterns_matching(state, post.uri)):
         return UnknownDataset(post.uri)
+    return None if earlier else _overload(state, post)
+
+
+def _overload(state: State, post: PostEvent) -> Refusal | None:
+    dataset = state.datasets.get(post.uri)
+    names = dataset.names if dataset else _patterns_matching(state, post.uri)
+    for dag in _consumers(state, names):
+        if backlog.is_full(state, dag):
+            event = Event(0, 0, post.uri, state.now, EventSource.API, extra=post.extra, partition=post.partition)
+            is_unchanged = dataset and _is_unchanged(state, dataset, post.partition, post.fingerprint)
+            if not is_unchanged and backlog.would_grow(dag, event, names):
+                return backlog.refusal(state, dag)
     return None
 
 
@@ -120,12 +132,10 @@ def fingerprint_questions(dataset: LiveDataset, partition: str | None, fingerpri
 def publish(
     state: State, dataset: LiveDataset, source: EventSource, *, filtered_because: str | None = None, **fields: Any
 ) -> tuple[Event, list[Delivery]]:
-    partition, fingerprint = fields.get("partition"), fields.get("fingerprint")
-    # Recent ones are also kept in memory, as on a busy dataset every answer would be outdated before it came.
-    before = dataset.fingerprints.get(partition, state.facts.get(LatestFingerprint(dataset.record.id, partition)))
+    is_unchanged = _is_unchanged(state, dataset, fields.get("partition"), fields.get("fingerprint"))
     event = add_event(state, dataset, source, **fields)
     consumers = consumers_of(state, dataset)
-    if fingerprint is not None and fingerprint == before:
+    if is_unchanged:
         filtered_because = "the data has not changed: its fingerprint is that of the event before it"
     elif event.depth >= MAX_DEPTH and consumers:
         filtered_because = (
@@ -133,6 +143,12 @@ def publish(
         )
         state.emit(Notice(f"Event {event.id} on {event.dataset_uri} starts nothing: {filtered_because}", True))
     return event, [deliveries.deliver(state, event, dag, filtered_because=filtered_because) for dag in consumers]
+
+
+def _is_unchanged(state: State, dataset: LiveDataset, partition: str | None, fingerprint: str | None) -> bool:
+    # Recent ones are also kept in memory, as on a busy dataset every answer would be outdated before it came.
+    before = dataset.fingerprints.get(partition, state.facts.get(LatestFingerprint(dataset.record.id, partition)))
+    return fingerprint is not None and fingerprint == before
 
 
 def add_event(state: State, dataset: LiveDataset, source: EventSource, **fields: Any) -> Event:

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from heapq import heappop, heappush
 from itertools import islice
 
-from evflow.core import deadlines, rules
+from evflow.core import deadlines, plain, rules
 from evflow.core.effects import SetTimer
 from evflow.core.history import KeyPast, PastOfKey
 from evflow.core.inputs import DropPending, LanesDue, ReplayEvents
@@ -81,6 +81,7 @@ def sort_anew(state: State, dag: LiveDag, reason: str) -> None:
     held, waiting = list(dag.pending.values()), set(dag.lanes)
     for each in (dag.pending, dag.lanes, dag.line, dag.unread):
         each.clear()
+    dag.pending_bytes = 0
     for delivery, event, *_ in held:
         if _is_wanted(state, dag, event):
             _screen(state, dag, delivery, event)
@@ -106,7 +107,9 @@ def hold(state: State, dag: LiveDag, delivery: Delivery, event: Event) -> Lane:
             _know_past(state, lane, past)
         else:
             dag.unread[key] = lane
-    dag.pending[delivery.id] = pending = Pending(delivery, event, state.datasets[event.dataset_uri].names, key)
+    size = len(plain.dumps(event.extra)) if event.extra else 0
+    dag.pending[delivery.id] = pending = Pending(delivery, event, state.datasets[event.dataset_uri].names, key, size)
+    dag.pending_bytes += size
     lane.add(pending)
     return lane
 
@@ -173,6 +176,7 @@ def settle(state: State, dag: LiveDag, chosen: Iterable[Pending], to: DeliverySt
     touched: dict[str, Lane] = {}
     for pending in chosen:
         del dag.pending[pending.delivery.id]
+        dag.pending_bytes -= pending.size
         touched.setdefault(pending.key, dag.lanes[pending.key]).remove(pending)
         _end(state, pending.delivery, to, reason)
     for lane in touched.values():

@@ -16,6 +16,7 @@ class Pending(NamedTuple):
     event: Event
     names: list[str]  # all that a condition may call it: its URI, that's aliases, and the patterns that match it
     key: str
+    size: int  # of its event's extra, as JSON
 
 
 Queue = OrderedDict[int, Pending]  # by delivery id, in sequence

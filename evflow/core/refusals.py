@@ -19,6 +19,10 @@ class KeyReused(Refusal):
     pass
 
 
+class Overloaded(Refusal):
+    """The same input may be taken later."""
+
+
 class NotFound(Refusal):
     pass
 

@@ -43,6 +43,7 @@ class Options:
     parallelism: int = 32
     start_paused: bool = False
     is_serving: bool = True  # False for a command that works on a home by itself
+    max_pending: int = 100_000  # see backlog.py
 
 
 @dataclass(eq=False)
@@ -56,6 +57,7 @@ class LiveDag:
     queued: list[LiveRun] = field(default_factory=list)  # by logical date
     running: dict[int, LiveRun] = field(default_factory=dict)
     pending: Queue = field(default_factory=OrderedDict)
+    pending_bytes: int = 0
     lanes: dict[str, Lane] = field(default_factory=dict)  # the same, by key
     line: list[Place] = field(default_factory=list)  # a heap of the lanes whose condition is met
     unread: dict[str, Lane] = field(default_factory=dict)  # the lanes whose past has not been read yet

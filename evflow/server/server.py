@@ -75,14 +75,15 @@ class Server:
         self._watcher = Watcher()
         self._file_threads = ThreadPoolExecutor(8, "evflow-files")  # hashing must not use up the loop's own pool
         self._file_triggers: dict[str, asyncio.Task[None]] = {}
-        self.backend = Backend(settings, home, engine, store, Timetables(workers), TaskLogs(home))
+        logs = TaskLogs(home, settings.max_log_mb)
+        self.backend = Backend(settings, home, engine, store, Timetables(workers), logs)
         self.loader = Loader(settings, engine, workers, self._watcher, tasks)
         self._connections = ConnectionCache(store)
         around = Surroundings(settings.project, self._watcher, now, self._timers.sleep_until, self._connections.find)
-        self._waiter = Waiter(around, engine.tell, engine.insist, {"trigger": Triggers(workers, home)})
+        self._waiter = Waiter(around, engine.tell, engine.insist, {"trigger": Triggers(workers, home, logs.cutter)})
         desk = Desk(engine, store, settings, self._waiter, self.backend.timetables)
         workers.answer = desk.answer
-        self._supervisor = Supervisor(engine, desk, home, executor, self.loader, self.backend.task_logs, tasks)
+        self._supervisor = Supervisor(engine, desk, home, executor, self.loader, logs, tasks)
 
     async def start(self, loads_folder: bool) -> None:
         self._tasks.start(self._engine.run(), "engine")
@@ -93,6 +94,7 @@ class Server:
         self._tasks.start(self._timers.run(), "timers")
         self._tasks.start(self._waiter.run(), "waits")
         self._tasks.start(self.backend.task_logs.run(), "task logs")
+        self._tasks.start(self.backend.task_logs.cutter.run(), "log cuts")
         self._tasks.start(self._watcher.run(), "watcher")
         if loads_folder:
             self._tasks.start(self.loader.run(), "loader")
@@ -153,7 +155,7 @@ class Server:
 
 async def _restore(settings: Settings, store: Store, *, is_serving: bool = True) -> Core:
     parallelism = 1 if settings.executor == "sequential" else settings.parallelism
-    options = Options(timetable_for, parallelism, settings.paused, is_serving)
+    options = Options(timetable_for, parallelism, settings.paused, is_serving, settings.max_pending)
     return Core(await store.writer.snapshot(), options, now())
 
 
@@ -177,4 +179,4 @@ async def stopped_server(settings: Settings) -> AsyncIterator[Backend]:
     async with open_store(home.database) as store, owned_tasks() as tasks:
         engine = Engine(store.writer, await _restore(settings, store, is_serving=False))
         tasks.start(engine.run(), "engine")
-        yield Backend(settings, home, engine, store, Timetables(None), TaskLogs(home))
+        yield Backend(settings, home, engine, store, Timetables(None), TaskLogs(home, settings.max_log_mb))

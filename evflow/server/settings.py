@@ -38,6 +38,8 @@ class Settings:
     paused: bool = False
     no_auth: bool = False
     parse_timeout: float = 30
+    max_log_mb: int = 100
+    max_pending: int = 100_000
     pools: Mapping[str, int] = field(default_factory=dict)  # slots by name; only evflow.toml has them
 
     @property
@@ -123,6 +125,8 @@ _READERS: dict[str, tuple[str, Callable[[str], Any]]] = {
     "paused": _FLAG,
     "no_auth": _FLAG,
     "parse_timeout": _SECONDS,
+    "max_log_mb": ("a whole number of at least 4", lambda text: int(text) if int(text) >= 4 else None),
+    "max_pending": ("a whole number of at least 1", lambda text: int(text) if int(text) >= 1 else None),
     "safe_mode": _FLAG,
     "airflowignore_syntax": ("regexp or glob", lambda text: {"regexp": "regexp", "glob": "glob"}.get(text.lower())),
     "smtp_host": _HOST,

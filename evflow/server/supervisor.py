@@ -62,7 +62,8 @@ class Supervisor:
         await self._await_log(launch)
         link = _Link(self, launch)
         try:
-            report = await self._executor.run(launch, link)
+            with self._logs.cutter.watching(link.log_path):
+                report = await self._executor.run(launch, link)
         finally:
             link.close()
         if launch.callback_id is None:

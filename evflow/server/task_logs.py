@@ -9,13 +9,15 @@ from datetime import datetime
 from evflow.core.effects import Log
 from evflow.protocol.logs import open_log
 from evflow.server.home import Home
+from evflow.server.log_cuts import LogCutter
 
 _GATHER_S = 0.1  # a wait's first answer follows at once, and can share the opening of the file
 
 
 class TaskLogs:
-    def __init__(self, home: Home) -> None:
+    def __init__(self, home: Home, max_log_mb: int) -> None:
         self._home = home
+        self.cutter = LogCutter(max_log_mb * 10**6)
         self._lines: list[Log] = []
         self._unwritten: Counter[int] = Counter()  # by log
         self._has_lines = asyncio.Event()
@@ -42,6 +44,8 @@ class TaskLogs:
             self._is_awaited.clear()
             lines, self._lines = self._lines, []
             await asyncio.to_thread(self._write, lines)
+            for log_id in {line.log_id for line in lines}:
+                self.cutter.measure(str(self._home.log_path(log_id)))
             self._unwritten = Counter(line.log_id for line in self._lines)
             self._batch_written.set()
             self._batch_written.clear()

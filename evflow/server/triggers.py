@@ -12,11 +12,13 @@ from evflow.executors.workers import Workers
 from evflow.protocol.messages import HostTriggers, StartTrigger, StopTrigger, TriggerAnswered
 from evflow.protocol.requests import Request
 from evflow.server.home import Home
+from evflow.server.log_cuts import LogCutter
 from evflow.waits.probe import BaseProbe, Say
 
 log = logging.getLogger(__name__)
 
 _MAX_DEATHS = 3
+_MEASURE_LOG_S = 10  # thousands may be waiting, and only `logging` reaches their logs
 
 
 class _Host:
@@ -46,9 +48,10 @@ class _Host:
 
 
 class Triggers(BaseProbe):
-    def __init__(self, workers: Workers, home: Home) -> None:
+    def __init__(self, workers: Workers, home: Home, cutter: LogCutter) -> None:
         self._workers = workers
         self._home = home
+        self._cutter = cutter
         self._serials = count()
         self._host: _Host | None = None
 
@@ -56,7 +59,8 @@ class Triggers(BaseProbe):
         deaths = 0
         while True:
             host = self._host_for(order.file)
-            ending = await self._run(host, order, say)
+            with self._cutter.watching(str(self._home.log_path(order.log_id)), _MEASURE_LOG_S):
+                ending = await self._run(host, order, say)
             if isinstance(ending, Answer):
                 return ending
             deaths += not host.is_outdated

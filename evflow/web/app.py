@@ -18,6 +18,7 @@ from evflow.server.engine import NotStored
 from evflow.server.server import Backend
 from evflow.web import access, stream
 from evflow.web.http import BACKEND, PREFIX, Problem, ProblemView, reply
+from evflow.web.intake import INTAKE, Intake
 from evflow.web.openapi import ROUTES
 from evflow.web.ui import pages
 
@@ -28,6 +29,7 @@ _STATUSES: dict[type[Exception], int] = {
     refusals.NotFound: 404,
     refusals.Conflict: 409,
     refusals.KeyReused: 422,
+    refusals.Overloaded: 429,
     NotStored: 503,
 }
 _TITLES: dict[type[Exception], str] = {
@@ -59,6 +61,7 @@ async def serving(
 
     app = web.Application(middlewares=[guard], client_max_size=MAX_DOCUMENT_BYTES + 1)
     app[BACKEND] = backend
+    app[INTAKE] = Intake()
     app[stream.OPEN] = set()
     app.on_shutdown.append(stream.end_all)
     app.add_routes(definition for route in ROUTES for definition in route.definitions())
@@ -107,7 +110,8 @@ def _broken_files(state: State) -> str:
 
 
 def _problem_reply(problem: Problem) -> web.Response:
-    headers = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}.get(problem.status)
+    retry = {"Retry-After": "1"}
+    headers = {401: {"WWW-Authenticate": "Bearer"}, 429: retry, 503: retry}.get(problem.status)
     title = problem.title or HTTPStatus(problem.status).phrase
     body = ProblemView(type="about:blank", title=title, status=problem.status, detail=problem.detail)
     return reply(body, status=problem.status, content_type="application/problem+json", headers=headers)

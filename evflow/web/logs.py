@@ -9,6 +9,7 @@ from aiohttp import web
 
 from evflow.core.records import NOT_MAPPED, Attempt
 from evflow.core.states import Outcome
+from evflow.server import log_cuts
 from evflow.store import queries
 from evflow.web.http import Problem
 from evflow.web.instances import INSTANCE, requested_instance
@@ -17,7 +18,7 @@ from evflow.web.routing import Call, Routes
 
 routes = Routes()
 
-_CHUNK_BYTES = 2**20
+_CHUNK_BYTES = 2**20  # more than a cut keeps of the start
 _ENDINGS = {
     Outcome.FAILED: "failed",
     Outcome.FAILED_FOR_GOOD: "failed",
@@ -88,14 +89,18 @@ class _Log:
     def _read_bytes(self) -> bytes:
         if self._path is None or not self._path.exists():
             return self._ending()[self.offset :]
-        with self._path.open("rb") as file:
+        with log_cuts.cutting, self._path.open("rb") as file:
             size = file.seek(0, 2)
             file.seek(max(size - 1, 0))
             ending = self._ending()
             if ending and file.read(1) not in (b"", b"\n"):
                 ending = b"\n" + ending
-            file.seek(min(self.offset, size))
-            return (file.read(_CHUNK_BYTES) + ending[max(self.offset - size, 0) :])[:_CHUNK_BYTES]
+            missing = log_cuts.bytes_missing(file.fileno())
+            start = max(self.offset - missing, min(self.offset, log_cuts.KEPT_BYTES))
+            file.seek(min(start, size))
+            data = (file.read(_CHUNK_BYTES) + ending[max(start - size, 0) :])[:_CHUNK_BYTES]
+        self.offset = start + missing  # any piece of a cut log reaches past its kept start
+        return data
 
     def _ending(self) -> bytes:
         attempt = self._attempt

@@ -15,6 +15,7 @@ from evflow.core.plain import Json
 from evflow.core.state import State
 from evflow.server.server import Backend
 from evflow.web.http import BACKEND, PREFIX, reply
+from evflow.web.intake import admitted
 from evflow.web.reading import Field, Fields, Values, choice, many, read_body, read_query
 
 PATH_PARAMETER = re.compile(r"\{(\w+)\}")
@@ -59,7 +60,8 @@ class Route:
     async def handle(self, request: web.Request) -> web.StreamResponse:
         query = read_query(request, self.query)
         body = {} if self.body is None else await read_body(request, self.body)
-        result = await self.handler(Call(request, request.app[BACKEND], request.match_info, query, body))
+        with admitted(request, body):
+            result = await self.handler(Call(request, request.app[BACKEND], request.match_info, query, body))
         if result is None:
             return web.Response(status=204)
         if isinstance(result, web.StreamResponse):
