@@ -40,6 +40,12 @@ class Settings:
     parse_timeout: float = 30
     max_log_mb: int = 100
     max_pending: int = 100_000
+    dask_address: str = ""
+    kubernetes_config: Path | None = None  # None: the pod's service account, KUBECONFIG or ~/.kube/config
+    kubernetes_namespace: str = ""
+    kubernetes_image: str = ""
+    kubernetes_pod_template: Path | None = None
+    kubernetes_start_timeout: float = 600
     pools: Mapping[str, int] = field(default_factory=dict)  # slots by name; only evflow.toml has them
 
     @property
@@ -114,6 +120,7 @@ _TRUTH = dict.fromkeys(["true", "yes", "on", "1"], True) | dict.fromkeys(["false
 _FLAG = ("true or false", lambda text: _TRUTH.get(text.lower()))
 _HOST = ("a host name or an address", lambda text: text or None)
 _SECONDS = ("a positive number of seconds", lambda text: float(text) if 0 < float(text) < math.inf else None)
+_DASK_ADDRESS = re.compile(r"((tcp|tls|wss?)://)?[^\s/@]+:[0-9]{1,5}")
 # What each setting must be, and a reader that gives None or raises ValueError if it is not.
 _READERS: dict[str, tuple[str, Callable[[str], Any]]] = {
     "dags": ("a folder", _path),
@@ -137,4 +144,10 @@ _READERS: dict[str, tuple[str, Callable[[str], Any]]] = {
     "smtp_password": ("a password", str),
     "smtp_mail_from": ("a mail address", lambda text: text if "@" in text and text.isprintable() else None),
     "smtp_timeout": _SECONDS,
+    "dask_address": ("like tcp://HOST:8786", lambda text: text if _DASK_ADDRESS.fullmatch(text) else None),
+    "kubernetes_config": ("a file", _path),
+    "kubernetes_namespace": ("a namespace's name", lambda text: text if re.fullmatch("[a-z0-9-]+", text) else None),
+    "kubernetes_image": ("an image's name", lambda text: text if len(text.split()) == 1 else None),
+    "kubernetes_pod_template": ("a file", _path),
+    "kubernetes_start_timeout": _SECONDS,
 }
