@@ -24,6 +24,7 @@ def parser() -> argparse.ArgumentParser:
     _variables(commands.group("variables", "manage variables"))
     _connections(commands.group("connections", "manage connections"))
     _pools(commands.group("pools", "manage pools"))
+    _access(commands)
     return root
 
 
@@ -259,6 +260,23 @@ def _pools(commands: _Commands) -> None:
     add("description", nargs="?", metavar="DESCRIPTION")
 
     commands.add("delete", "pools.delete", "delete a pool", json=False)("name", metavar="NAME")
+
+
+def _access(commands: _Commands) -> None:
+    tokens = commands.group("tokens", "manage named tokens")
+    tokens.add("list", "tokens.list_tokens", "list the named tokens, without their secrets")
+
+    add = tokens.add("add", "tokens.add", "make a token, and print it this once")
+    add("name", metavar="NAME")
+    add("--scope", dest="scopes", action="append", required=True, metavar="SCOPE", help="read, publish or admin")
+    add("--uri", dest="uri_patterns", action="append", metavar="GLOB", help="publish only there; may be repeated")
+
+    tokens.add("revoke", "tokens.revoke", "revoke a token at once", json=False)("name", metavar="NAME")
+
+    add = commands.add("actions", "tokens.list_actions", "list the latest manual actions, and who took them")
+    add("dag_id", nargs="?", metavar="DAG")
+    add("--token", metavar="NAME", help="only this token's")
+    add("--limit", type=_count, default=25, metavar="N", help="(default: 25)")
 
 
 def _add_dates(add: Any, *, required: bool) -> None:

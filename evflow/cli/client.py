@@ -52,7 +52,7 @@ class Client:
         finally:
             connection.close()
         if response.status == http.client.UNAUTHORIZED:
-            raise EvflowError("The server refused the token. If EVFLOW_TOKEN is set here, it is not the server's.")
+            raise EvflowError("The server refused the token. If EVFLOW_TOKEN is set here, it is wrong or revoked.")
         if response.status >= http.client.BAD_REQUEST:
             is_problem = response.headers.get_content_type() == "application/problem+json"
             kind = Missing if response.status == http.client.NOT_FOUND else EvflowError

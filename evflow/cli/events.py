@@ -28,7 +28,7 @@ def emit(arguments: Namespace) -> int:
             event["trace"] = await_consequences(client, event["id"], arguments.timeout)
     if arguments.json:
         print_json(event)
-    elif not arguments.wait or not event["deliveries"]:
+    elif "deliveries" in event and not (arguments.wait and event["deliveries"]):  # a token may be unable to read them
         for line in [*map(_fate, event["deliveries"])] or ["No DAG is scheduled on this dataset."]:
             print(f"  {printable(line)}")
     return (
@@ -63,7 +63,7 @@ def _source(event: dict[str, Any]) -> str:
         return f"{event['source_dag_id']}.{event['source_task_id']}"
     if event["source"] == "file":
         return str(event["extra"]["path"].rpartition("/")[2])
-    return f"api {event['client'] or ''}".rstrip()
+    return " ".join(filter(None, ["api", event["token_name"], event["client"]]))
 
 
 def _fate(delivery: dict[str, Any]) -> str:

@@ -38,7 +38,7 @@ def post_events(state: State, batch: PostEvents) -> list[Posted]:
     if key is None:
         return _post_all(state, posts)
     # No user's key has a line end. Each event gets a key too, by which a repeat finds it.
-    own = PostWithKey(f"{key}\n")
+    own = _with_key(posts[0], f"{key}\n")
     keyed = [
         replace(post, idempotency_key=post.idempotency_key or f"{key}\n{index}") for index, post in enumerate(posts)
     ]
@@ -93,7 +93,7 @@ def _overload(state: State, post: PostEvent) -> Refusal | None:
 
 def _questions(state: State, post: PostEvent) -> Iterator[Question[Any]]:
     if post.idempotency_key is not None:
-        yield PostWithKey(post.idempotency_key)
+        yield _with_key(post, post.idempotency_key)
     dataset = state.datasets.get(post.uri)
     if dataset:
         yield from fingerprint_questions(dataset, post.partition, post.fingerprint)
@@ -103,18 +103,24 @@ def _questions(state: State, post: PostEvent) -> Iterator[Question[Any]]:
 
 
 def _earlier(state: State, post: PostEvent) -> EarlierPost | None:
-    return None if post.idempotency_key is None else state.recall(PostWithKey(post.idempotency_key))
+    return None if post.idempotency_key is None else state.recall(_with_key(post, post.idempotency_key))
+
+
+def _with_key(post: PostEvent, key: str) -> PostWithKey:
+    """One producer must neither take nor find another's keys. No token's name has a tab."""
+    return PostWithKey(key if post.token is None else f"{post.token}\t{key}")
 
 
 def _post(state: State, post: PostEvent) -> Posted:
     if earlier := _earlier(state, post):
         return Posted(earlier.detail, duplicate=True)
-    fields = {name: getattr(post, name) for name in ("extra", "partition", "fingerprint", "client")}
+    fields = {name: getattr(post, name) for name in ("extra", "partition", "fingerprint", "client", "token")}
     event, made = publish(state, declare(state, DatasetSpec(post.uri)), EventSource.API, **fields)
     detail = EventDetail(event, made, state.step.new_runs)
     if (key := post.idempotency_key) is not None:
-        state.save(IdempotencyKey(key, _hash(post), event.id, state.now))
-        state.facts[PostWithKey(key)] = EarlierPost(_hash(post), detail)
+        question = _with_key(post, key)
+        state.save(IdempotencyKey(question.key, _hash(post), event.id, state.now))
+        state.facts[question] = EarlierPost(_hash(post), detail)
     return Posted(detail, duplicate=False)
 
 

@@ -5,7 +5,7 @@ from typing import Literal
 
 from evflow.core.instants import Instant, Interval
 from evflow.core.plain import Json
-from evflow.core.records import Event, Launch, Resource
+from evflow.core.records import Event, Launch, Resource, Token
 from evflow.core.specs import DagSpec
 from evflow.core.states import Outcome, RunState, TaskState
 from evflow.core.timetable import Tick
@@ -48,6 +48,25 @@ class DagsChanged(Input):
 
 
 @dataclass(frozen=True)
+class Manual(Input):
+    """Another input, which is to be recorded as an action. The reply is that input's."""
+
+    input: Input
+    token: str
+    client: str | None = None
+
+
+@dataclass(frozen=True)
+class AddToken(Input):
+    token: Token
+
+
+@dataclass(frozen=True)
+class RevokeToken(Input):
+    name: str
+
+
+@dataclass(frozen=True)
 class PostEvent(Input):
     uri: str
     extra: dict[str, Json] = field(default_factory=dict)
@@ -55,6 +74,7 @@ class PostEvent(Input):
     fingerprint: str | None = None
     idempotency_key: str | None = None
     client: str | None = None
+    token: str | None = None  # its name; each has idempotency keys of its own
 
 
 @dataclass(frozen=True)
@@ -81,6 +101,7 @@ class TriggerRun(Input):
     interval: Interval | None = None
     conf: dict[str, Json] = field(default_factory=dict)
     note: str | None = None
+    cause: str = "a request"
 
 
 @dataclass(frozen=True)
@@ -91,6 +112,7 @@ class BackfillRun(Input):
     interval: Interval
     conf: dict[str, Json] = field(default_factory=dict)
     triggers_consumers: bool = True
+    cause: str = "a backfill"
 
 
 @dataclass(frozen=True)

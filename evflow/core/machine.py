@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from evflow.core import (
+    actions,
     attempts,
     bus,
     callbacks,
@@ -27,6 +28,7 @@ from evflow.core import (
     runs,
     tasks,
     ticks,
+    tokens,
     wait_ends,
 )
 from evflow.core.effects import SetTimer
@@ -35,11 +37,21 @@ from evflow.core.instants import Instant
 from evflow.core.records import Snapshot
 from evflow.core.state import Options, State, Step
 
+
+def _manual(state: State, manual: inputs.Manual) -> Any:
+    state.step.reply = _HANDLERS[type(manual.input)](state, manual.input)
+    actions.record(state, manual)
+    return state.step.reply
+
+
 _HANDLERS: dict[type[inputs.Input], Callable[[State, Any], Any]] = {
     inputs.ServerStarted: restore.server_started,
     inputs.CoreRebuilt: restore.core_rebuilt,
     inputs.StopServer: restore.stop_server,
     inputs.DagsChanged: dags.dags_changed,
+    inputs.Manual: _manual,
+    inputs.AddToken: tokens.add_token,
+    inputs.RevokeToken: tokens.revoke_token,
     inputs.SetPaused: dags.set_paused,
     inputs.PostEvent: bus.post_event,
     inputs.TriggerRun: runs.trigger_run,

@@ -42,7 +42,8 @@ def trigger_from_task(state: State, order: TriggerFromTask) -> Triggered:
         failed = [(each.task_id, each.map_index) for each in contents.instances if each.state in FAILED_TASK_STATES]
         run = edits.clear_tasks(state, ClearTasks(run.dag_id, run.run_id, failed if order.reset == "failed" else None))
     else:
-        run = runs.trigger_run(state, request, f"task {launch.task_id} of {launch.run.dag_id} {launch.run.run_id}")
+        cause = f"task {launch.task_id} of {launch.run.dag_id} {launch.run.run_id}"
+        run = runs.trigger_run(state, replace(request, cause=cause))
     state.save(Triggering(*caller, run.dag_id, run.run_id))
     return Triggered(run)
 

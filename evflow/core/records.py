@@ -12,6 +12,7 @@ from evflow.core.states import (
     Outcome,
     RunState,
     RunType,
+    Scope,
     StopCause,
     TaskState,
 )
@@ -85,7 +86,8 @@ class Event:
     source_task_id: str | None = None
     source_map_index: int = NOT_MAPPED
     source_file: str | None = None  # as in SeenFile.path
-    client: str | None = None  # who posted it
+    client: str | None = None  # the address that it was posted from
+    token: str | None = None  # the name of the one that posted it
     depth: int = 0  # the producing run's
 
 
@@ -313,6 +315,30 @@ class Connection:
     description: str | None = None
 
 
+@dataclass
+class Token:
+    name: str
+    digest: str  # of its secret, which is stored nowhere
+    scopes: list[Scope]
+    uri_patterns: list[str]  # where it may post; empty for anywhere
+    created_at: Instant
+
+
+@dataclass
+class Action:
+    """Something that was done through the API, other than posting an event."""
+
+    id: int | None  # the store numbers them
+    timestamp: Instant
+    token: str  # its name
+    client: str | None
+    name: str
+    dag_id: str | None
+    run_id: str | None
+    task_id: str | None
+    details: dict[str, Json]
+
+
 Resource = Pool | Variable | Connection  # what users store by name
 
 Record = (
@@ -335,6 +361,8 @@ Record = (
     | SeenFile
     | Callback
     | Resource
+    | Token
+    | Action
 )
 
 
@@ -367,4 +395,5 @@ class Snapshot:
     callbacks: list[Callback] = field(default_factory=list)
     deadlines: list[Deadline] = field(default_factory=list)
     pools: list[Pool] = field(default_factory=list)
+    tokens: list[Token] = field(default_factory=list)
     last_ids: dict[type[Record], int] = field(default_factory=dict)

@@ -39,6 +39,7 @@ def restore(snapshot: Snapshot, options: Options, now: Instant) -> State:
             ticks.adopt_timetable(state, dag)
 
     state.pools = {pool.key: pool for pool in snapshot.pools}
+    state.tokens = {token.digest: token for token in snapshot.tokens}
     events = {event.id: event for event in snapshot.events}
     for delivery in snapshot.deliveries:
         deliveries.hold(state, state.dags[delivery.dag_id], delivery, events[delivery.event_id])

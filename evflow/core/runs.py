@@ -20,8 +20,8 @@ from evflow.core.states import FAILED_TASK_STATES, DeliveryState, RunState, RunT
 _RESERVED_PREFIXES = ("scheduled__", "dataset_triggered__", "backfill__")
 
 
-def trigger_run(state: State, request: TriggerRun, cause: str = "a request") -> Run:
-    dag = state.active_dag(request.dag_id)
+def trigger_run(state: State, request: TriggerRun) -> Run:
+    dag, cause = state.active_dag(request.dag_id), request.cause
     if request.run_id is not None and request.run_id.startswith(_RESERVED_PREFIXES):
         raise Invalid(f"Run ids that start like {request.run_id!r} are kept for evflow's own runs. Choose another.")
     date = _free_date(state, dag) if request.logical_date is None else request.logical_date
@@ -47,7 +47,7 @@ def backfill_run(state: State, request: BackfillRun) -> Run:
         return existing
     options: dict[str, Any] = {"conf": request.conf, "triggers_consumers": request.triggers_consumers}
     state.review(dag)
-    run = create(state, dag, RunType.BACKFILL, interval.start, interval, "a backfill", **options)
+    run = create(state, dag, RunType.BACKFILL, interval.start, interval, request.cause, **options)
     note_state(state, run.record)
     return run.record
 

@@ -27,6 +27,7 @@ from evflow.core.records import (
     Record,
     Run,
     TaskInstance,
+    Token,
 )
 from evflow.core.refusals import UnknownDag
 from evflow.core.specs import ALIAS_PREFIX, PATTERN_PREFIX, DagSpec, Graph, TaskSpec
@@ -176,6 +177,7 @@ class State:
     awaited: dict[Hashable, set[int]] = field(default_factory=dict)  # waits for other DAGs; see other_dags.py
     callbacks: dict[int, Callback] = field(default_factory=dict)
     pools: dict[str, Pool] = field(default_factory=dict)
+    tokens: dict[str, Token] = field(default_factory=dict)  # by digest
     ready: ReadyQueue[LiveTask | Callback] = field(default_factory=ReadyQueue)
     in_use: Counter[Hashable] = field(default_factory=Counter)  # by limit; see limits.py
     last_ids: Counter[type[Record]] = field(default_factory=Counter)

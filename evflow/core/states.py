@@ -102,3 +102,11 @@ class EventSource(StrEnum):
     TASK = "task"
     API = "api"
     FILE = "file"
+
+
+class Scope(StrEnum):
+    """What a token may do."""
+
+    READ = "read"
+    PUBLISH = "publish"
+    ADMIN = "admin"  # everything

@@ -11,6 +11,8 @@ from typing import IO
 
 from evflow.exceptions import EvflowError
 
+NAMED_TOKEN_PREFIX = "evf_"
+
 _LOCK_PATIENCE_S = 2  # a command may hold the lock for a moment
 
 
@@ -48,6 +50,8 @@ class Home:
     def ensure_token(self) -> str:
         """A token from EVFLOW_TOKEN is stored too, so that commands in other shells have it."""
         token = self.token() or secrets.token_hex(24)
+        if token.startswith(NAMED_TOKEN_PREFIX):
+            raise EvflowError("EVFLOW_TOKEN holds a named token, which must not become the admin token. Unset it.")
         if token != self._stored_token():
             draft = self.token_file.with_name("token.new")
             draft.touch(mode=0o600)

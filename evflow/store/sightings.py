@@ -21,6 +21,7 @@ class Sighting(NamedTuple):
     source_task_id: str | None
     source_file: bytes | None
     client: str | None
+    token: str | None
 
 
 def sightings(db: sqlite3.Connection, rest: str, *parameters: Any) -> list[Sighting]:

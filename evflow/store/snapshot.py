@@ -19,6 +19,7 @@ from evflow.core.records import (
     RunEvent,
     Snapshot,
     TaskInstance,
+    Token,
 )
 from evflow.core.specs import Graph
 from evflow.store.tables import TABLES, select
@@ -50,6 +51,7 @@ def read_snapshot(db: sqlite3.Connection) -> Snapshot:
         callbacks=select(db, Callback),
         deadlines=select(db, Deadline),
         pools=select(db, Pool),
+        tokens=select(db, Token),
         last_ids={
             kind: db.execute(f"SELECT max(id) FROM {TABLES[kind].name}").fetchone()[0] or 0 for kind in _NUMBERED
         },

@@ -87,6 +87,8 @@ TABLES: dict[type, Table[Any]] = {
             Table(records.Pool, "pools", "key"),
             Table(records.Variable, "variables", "key"),
             Table(records.Connection, "connections", "key"),
+            Table(records.Token, "tokens", "name"),
+            Table(records.Action, "actions", "id"),
         ]
     )
 }

@@ -1,31 +1,86 @@
 """Who may call."""
 
 import base64
-import hmac
 import ipaddress
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from urllib.parse import urlsplit
 
 from aiohttp import web
 
+from evflow.core.states import Scope
+from evflow.server.engine import Engine
+from evflow.web.callers import ANONYMOUS, OWNER, Caller, digest
 from evflow.web.http import Problem
 from evflow.web.ui import cookie
+
+CALLER = web.RequestKey("caller", Caller)
+
+
+class Gate:
+    def __init__(self, engine: Engine, admin_token: str | None) -> None:
+        """With no admin token, anyone on this machine may call."""
+        self._engine = engine
+        self._admin_digest = None if admin_token is None else digest(admin_token)
+        self._inside: dict[int, web.Request] = {}  # by identity, as a request is a mapping
+
+    def caller_with(self, secret: str) -> Caller | None:
+        """Only digests are compared, so the time that it takes tells nothing of a secret."""
+        if (given := digest(secret)) == self._admin_digest:
+            return OWNER
+        token = self._engine.state.tokens.get(given)
+        return Caller.of(token) if token else None
+
+    def may_read(self, secret: str) -> bool:
+        caller = self.caller_with(secret)
+        return caller is not None and caller.may(Scope.READ)
+
+    @contextmanager
+    def admitting(self, request: web.Request, scope: Scope | None) -> Iterator[None]:
+        """For as long as the request is handled. With no scope it is public."""
+        if self._admin_digest is None:
+            _check_local(request)
+        if scope is None:
+            yield
+            return
+        request[CALLER] = caller = ANONYMOUS if self._admin_digest is None else self._identify(request)
+        if request.match_info.http_exception is None:  # for a mistyped route, a 404 says more
+            caller.check(scope)
+        self._inside[id(request)] = request
+        try:
+            yield
+        finally:
+            del self._inside[id(request)]
+
+    def cut_off(self, name: str, sparing: web.Request) -> None:
+        """End a revoked token's streams, and its requests whose bodies are still to come."""
+        for request in self._inside.values():
+            if request[CALLER].name == name and request is not sparing and request.transport:
+                request.transport.abort()
+
+    def _identify(self, request: web.Request) -> Caller:
+        if caller := self.caller_with(given := _given_token(request)):
+            return caller
+        problem = "The token is wrong, or has been revoked" if given else "This route needs a token"
+        raise Problem(401, f'{problem}. Send the header "Authorization: Bearer $(evflow token)".')
+
+
+GATE = web.AppKey("gate", Gate)
+
+
+def may_read(request: web.Request) -> bool:
+    """Whether a reply may name other datasets and DAGs than the request did."""
+    return CALLER in request and request[CALLER].may(Scope.READ)
+
+
+def default_scope(method: str) -> Scope:
+    return Scope.READ if method in ("GET", "HEAD") else Scope.ADMIN
 
 
 def is_loopback(host: str | None) -> bool:
     with suppress(ValueError):
         return host == "localhost" or ipaddress.ip_address(host or "").is_loopback
     return False
-
-
-def check_token(request: web.Request, token: str) -> None:
-    if not is_token(given := _given_token(request), token):
-        problem = "The token is wrong" if given else "This route needs a token"
-        raise Problem(401, f'{problem}. Send the header "Authorization: Bearer $(evflow token)".')
-
-
-def is_token(given: str, token: str) -> bool:
-    return hmac.compare_digest(given.encode(errors="replace"), token.encode())
 
 
 def _given_token(request: web.Request) -> str:
@@ -38,10 +93,11 @@ def _given_token(request: web.Request) -> str:
     return credentials.strip() if scheme.lower() == "bearer" else ""
 
 
-def check_local(request: web.Request) -> None:
+def _check_local(request: web.Request) -> None:
     """With no token to stop them, pages from other sites could use the visitor's browser to reach the server."""
     host = request.headers.get("Host", "localhost")
+    is_own_page = request.headers.get("Origin") in (None, f"{request.scheme}://{host}")
     with suppress(ValueError):
-        if is_loopback(urlsplit(f"//{host}").hostname) and request.headers.get("Origin") in (None, f"http://{host}"):
+        if is_loopback(urlsplit(f"//{host}").hostname) and is_own_page:
             return
     raise Problem(403, "With --no-auth, only requests to localhost are taken, and none from other sites' pages.")

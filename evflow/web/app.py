@@ -13,6 +13,7 @@ from aiohttp.typedefs import Handler
 from evflow.core import refusals
 from evflow.core.names import did_you_mean
 from evflow.core.state import State
+from evflow.core.states import Scope
 from evflow.protocol.documents import MAX_DOCUMENT_BYTES
 from evflow.server.engine import NotStored
 from evflow.server.server import Backend
@@ -45,15 +46,14 @@ async def serving(
 ) -> AsyncIterator[None]:
     """With no token, anyone on this machine may call."""
     (health,) = (route.handle for route in ROUTES if route.is_public)
+    gate = access.Gate(backend.engine, token)
+    scopes: dict[Handler, Scope | None] = {route.handle: route.needed_scope for route in ROUTES}
 
     @web.middleware
     async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
         try:
-            if token is None:
-                access.check_local(request)
-            elif request.match_info.handler != health and request.match_info.route not in public:
-                access.check_token(request, token)
-            return await handler(request)
+            with gate.admitting(request, scopes.get(request.match_info.handler, access.default_scope(request.method))):
+                return await handler(request)
         except ConnectionError:
             return web.Response(status=400)  # the client has gone
         except Exception as error:
@@ -61,12 +61,13 @@ async def serving(
 
     app = web.Application(middlewares=[guard], client_max_size=MAX_DOCUMENT_BYTES + 1)
     app[BACKEND] = backend
+    app[access.GATE] = gate
     app[INTAKE] = Intake()
     app[stream.OPEN] = set()
     app.on_shutdown.append(stream.end_all)
     app.add_routes(definition for route in ROUTES for definition in route.definitions())
     app.router.add_get("/health", health)  # where Airflow has it too
-    public = set(pages.add_to(app, link, lambda given: token is not None and access.is_token(given, token)))
+    scopes |= dict.fromkeys(route.handler for route in pages.add_to(app, link, gate.may_read))
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
     await runner.setup()
     try:
@@ -83,10 +84,12 @@ async def _problem(request: web.Request, error: Exception) -> Problem:
         return Problem(405, f"This route takes {' or '.join(sorted(error.allowed_methods))}, not {request.method}.")
     if isinstance(error, (web.HTTPNotFound, web.HTTPForbidden)):  # the second is for a folder of the UI's files
         return Problem(404, f"There is no such route. The API is under {PREFIX}, as in {PREFIX}/dags.")
+    if isinstance(error, refusals.Overloaded) and not access.may_read(request):  # its own words name the DAG
+        return Problem(429, "Too many events are waiting to be used. Nothing was stored; try again later.")
     for kind, code in _STATUSES.items():
         if isinstance(error, kind):
-            detail = str(error) + await _suggestion(error, request.app[BACKEND].engine.state)
-            return Problem(code, detail, _TITLES.get(type(error)))
+            hint = await _suggestion(error, request.app[BACKEND].engine.state) if access.may_read(request) else ""
+            return Problem(code, str(error) + hint, _TITLES.get(type(error)))
     log.error("%s %s failed. This is a bug; please report it.", request.method, request.path, exc_info=error)
     return Problem(500, "The server failed to handle this request. Its log says why.")
 

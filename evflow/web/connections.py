@@ -6,6 +6,7 @@ from typing import TypedDict
 from evflow.connections.masking import mask_extra, unmask_extra
 from evflow.core.inputs import DeleteResource, PutResource
 from evflow.core.records import Connection
+from evflow.core.states import Scope
 from evflow.store import queries
 from evflow.web import resources
 from evflow.web.paging import Page, listing_for, paging
@@ -31,7 +32,7 @@ class ConnectionView(TypedDict):
     extra: str | None
 
 
-@routes("GET", "/connections", query=paging(_ORDERS), lists="connections")
+@routes("GET", "/connections", query=paging(_ORDERS), lists="connections", scope=Scope.ADMIN)
 async def list_connections(call: Call) -> Page[ConnectionView]:
     """List the stored connections."""
     listing = listing_for(call.query, _ORDERS, "key")
@@ -43,11 +44,11 @@ async def list_connections(call: Call) -> Page[ConnectionView]:
 async def add_connection(call: Call) -> ConnectionView:
     """Make a connection. An id that is taken is a 409."""
     connection = Connection(call.body.pop("connection_id"), **call.body)
-    await call.backend.engine.submit(PutResource(connection, exists=False))
+    await call.submit(PutResource(connection, exists=False))
     return _view(connection)
 
 
-@routes("GET", _CONNECTION)
+@routes("GET", _CONNECTION, scope=Scope.ADMIN)
 async def get_connection(call: Call) -> ConnectionView:
     """Get a connection."""
     return _view(await _requested(call))
@@ -59,14 +60,14 @@ async def change_connection(call: Call) -> ConnectionView:
     stored = await _requested(call)
     connection = replace(stored, **resources.changes(call, _FIELDS, "connection_id", stored.key))
     connection.extra = unmask_extra(connection.extra, stored.extra)
-    await call.backend.engine.submit(PutResource(connection, exists=True))
+    await call.submit(PutResource(connection, exists=True))
     return _view(connection)
 
 
 @routes("DELETE", _CONNECTION)
 async def delete_connection(call: Call) -> None:
     """Delete a connection."""
-    await call.backend.engine.submit(DeleteResource(Connection, (await _requested(call)).key))
+    await call.submit(DeleteResource(Connection, (await _requested(call)).key))
 
 
 async def _requested(call: Call) -> Connection:

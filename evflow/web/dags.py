@@ -113,7 +113,7 @@ async def pause_dags(call: Call) -> Page[DagView]:
     """Pause or unpause a page of DAGs. The pattern ~ means all."""
     dags, total = _page(call)
     changes = [SetPaused(dag.dag_id, call.body["is_paused"]) for dag in dags if dag.record.is_active]
-    await asyncio.gather(*map(call.backend.engine.submit, changes))
+    await asyncio.gather(*map(call.submit, changes))
     return [_view(call, dag) for dag in dags], total
 
 
@@ -126,7 +126,7 @@ async def get_dag(call: Call) -> DagView:
 @routes("PATCH", DAG, query=_MASK, body=_PAUSE)
 async def pause_dag(call: Call) -> DagView:
     """Pause or unpause a DAG."""
-    await call.backend.engine.submit(SetPaused(call.path["dag_id"], call.body["is_paused"]))
+    await call.submit(SetPaused(call.path["dag_id"], call.body["is_paused"]))
     return _view(call, requested_dag(call))
 
 

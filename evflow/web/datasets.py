@@ -118,7 +118,7 @@ async def get_queued_event(call: Call) -> QueuedEventView:
 async def drop_queued_events(call: Call) -> None:
     """Drop pending deliveries, so that they start no run. It is a 404 if there are none."""
     for queued in _queued(call):
-        await call.backend.engine.submit(DropPending(queued["dag_id"], queued["uri"], call.query.get("before")))
+        await call.submit(DropPending(queued["dag_id"], queued["uri"], call.query.get("before")))
 
 
 def _queued(call: Call) -> list[QueuedEventView]:

@@ -50,7 +50,7 @@ async def list_pending(call: Call) -> Page[EventDeliveryView]:
 @routes("DELETE", _PENDING, query=_CHOICE)
 async def drop_pending(call: Call) -> DroppedView:
     """Drop a DAG's pending deliveries, so that they start no run."""
-    return {"dropped": await call.backend.engine.submit(_choice(call, requested_dag(call)))}
+    return {"dropped": await call.submit(_choice(call, requested_dag(call)))}
 
 
 @routes("POST", f"{DAG}/replay", body={**_CHOICE, "since": INSTANT, "dry_run": flag(False)}, lists="deliveries")
@@ -60,7 +60,7 @@ async def replay_events(call: Call) -> Page[EventDeliveryView]:
     if call.body["dry_run"]:
         views = _preview(call.state, request)
     else:
-        views = [delivery_view(call.state, each) for each in await call.backend.engine.submit(request)]
+        views = [delivery_view(call.state, each) for each in await call.submit(request)]
     return list(map(_view, request.events, views)), len(views)
 
 

@@ -83,7 +83,7 @@ async def clear_run(call: Call) -> RunView | ClearPreviewView:
     if call.body["dry_run"]:
         keys = await _find(call, _within(call, run.logical_date, run.logical_date))
         return ClearPreviewView(task_instances=[_view(call, key) for key in keys])
-    return run_view(call.state, await call.backend.engine.submit(ClearTasks(run.dag_id, run.run_id)))
+    return run_view(call.state, await call.submit(ClearTasks(run.dag_id, run.run_id)))
 
 
 @routes(
@@ -118,7 +118,7 @@ async def mark_instance(call: Call) -> InstanceReferenceView:
     detail, state = await requested_instance(call), TaskState(call.body["new_state"])
     run, which = detail.run, (detail.instance.task_id, detail.instance.map_index)
     if not call.body["dry_run"]:
-        await call.backend.engine.submit(MarkTasks(run.dag_id, run.run_id, [which], state))
+        await call.submit(MarkTasks(run.dag_id, run.run_id, [which], state))
     return _view(call, InstanceKey(run.run_id, run.logical_date, *which))
 
 
@@ -146,7 +146,7 @@ async def _edit(call: Call, listing: Listing, edit: Callable[[str, Instances], I
     keys = await _find(call, listing)
     if not call.body["dry_run"]:
         for run_id, of_run in groupby(keys, lambda key: key.run_id):
-            await call.backend.engine.submit(edit(run_id, [(key.task_id, key.map_index) for key in of_run]))
+            await call.submit(edit(run_id, [(key.task_id, key.map_index) for key in of_run]))
     return [_view(call, key) for key in keys], len(keys)
 
 

@@ -11,7 +11,7 @@ from evflow.core.plain import Json
 from evflow.core.records import NOT_MAPPED, Delivery, Event
 from evflow.core.refusals import Refusal
 from evflow.core.state import State
-from evflow.core.states import DeliveryState, EventSource, RunState
+from evflow.core.states import DeliveryState, EventSource, RunState, Scope
 from evflow.store import queries
 from evflow.store.queries import Listing
 from evflow.web.datasets import URI, known_dataset
@@ -66,6 +66,7 @@ class BareEventView(TypedDict):
     source_task_id: str | None
     source_map_index: int
     client: str | None
+    token_name: str | None
 
 
 class EventView(BareEventView):
@@ -77,10 +78,16 @@ class PostedEventView(EventView):
     duplicate: bool
 
 
-@routes("POST", "/datasets/events", headers=_KEY, body=_POST)
-async def post_event(call: Call) -> PostedEventView:
+class ReceiptView(BareEventView):
+    """For a caller who may not read, and so must not learn of any DAG."""
+
+    duplicate: bool
+
+
+@routes("POST", "/datasets/events", headers=_KEY, body=_POST, scope=Scope.PUBLISH)
+async def post_event(call: Call) -> PostedEventView | ReceiptView:
     """Announce that a dataset has changed. An Idempotency-Key makes it safe to repeat."""
-    return _posted_view(call.state, await call.backend.engine.submit(_post(call, call.body, _key(call))))
+    return _posted_view(call, await call.backend.engine.submit(_post(call, call.body, _key(call))))
 
 
 @routes(
@@ -89,8 +96,9 @@ async def post_event(call: Call) -> PostedEventView:
     headers=_KEY,
     body={"events": required(objects({**_POST, "idempotency_key": LABEL}, MAX_BATCH))},
     lists="dataset_events",
+    scope=Scope.PUBLISH,
 )
-async def post_events(call: Call) -> Page[PostedEventView]:
+async def post_events(call: Call) -> Page[PostedEventView | ReceiptView]:
     """Announce several events in one commit: all are stored, or none."""
     posts = [_post(call, each, each.get("idempotency_key")) for each in call.body["events"]]
     try:
@@ -99,7 +107,7 @@ async def post_events(call: Call) -> Page[PostedEventView]:
         if refusal.item is not None:
             refusal.args = (f"events[{refusal.item}]: {refusal}",)
         raise
-    return [_posted_view(call.state, each) for each in posted], len(posted)
+    return [_posted_view(call, each) for each in posted], len(posted)
 
 
 def _key(call: Call) -> str | None:
@@ -108,12 +116,15 @@ def _key(call: Call) -> str | None:
 
 
 def _post(call: Call, given: Values, key: str | None) -> PostEvent:
+    call.caller.check_uri(uri := given["dataset_uri"])
     labels = given.get("partition"), given.get("fingerprint")
-    return PostEvent(given["dataset_uri"], given.get("extra") or {}, *labels, key, call.request.remote)
+    return PostEvent(uri, given.get("extra") or {}, *labels, key, call.request.remote, call.caller.name)
 
 
-def _posted_view(state: State, posted: Posted) -> PostedEventView:
-    return {**_view(state, posted.detail), "duplicate": posted.duplicate}
+def _posted_view(call: Call, posted: Posted) -> PostedEventView | ReceiptView:
+    if not call.caller.may(Scope.READ):
+        return ReceiptView(**bare_event_view(posted.detail.event), duplicate=posted.duplicate)
+    return PostedEventView(**_view(call.state, posted.detail), duplicate=posted.duplicate)
 
 
 @routes("GET", "/datasets/events", query={**paging(_ORDERS), **_FILTERS, "dataset_uri": URI}, lists="dataset_events")
@@ -155,6 +166,7 @@ def bare_event_view(event: Event) -> BareEventView:
         "source_task_id": event.source_task_id,
         "source_map_index": event.source_map_index,
         "client": event.client,
+        "token_name": event.token,
     }
 
 

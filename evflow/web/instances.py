@@ -6,7 +6,7 @@ from evflow.core.inputs import SetNote
 from evflow.core.instants import SECOND
 from evflow.core.records import NOT_MAPPED
 from evflow.core.specs import DEFAULT_POOL
-from evflow.core.states import TaskState
+from evflow.core.states import Scope, TaskState
 from evflow.store import queries
 from evflow.store.queries import InstanceDetail, Listing
 from evflow.web.dags import requested_dag
@@ -97,6 +97,7 @@ async def list_instances(call: Call) -> Page[InstanceView]:
     "/dags/~/dagRuns/~/taskInstances/list",
     body={**paging(_ORDERS, "page_"), **_FILTERS, **_BATCH_FILTERS},
     lists="task_instances",
+    scope=Scope.READ,
 )
 async def list_instances_in_batch(call: Call) -> Page[InstanceView]:
     """List the task instances of several DAGs, runs or tasks."""
@@ -122,7 +123,7 @@ async def set_instance_note(call: Call) -> InstanceView:
     """Set a task instance's note."""
     detail = await requested_instance(call)
     which = detail.instance.task_id, detail.instance.map_index
-    await call.backend.engine.submit(SetNote(detail.run.dag_id, detail.run.run_id, call.body["note"], which))
+    await call.submit(SetNote(detail.run.dag_id, detail.run.run_id, call.body["note"], which))
     return await get_instance(call)
 
 

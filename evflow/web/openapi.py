@@ -10,6 +10,7 @@ from aiohttp import web
 from evflow import __version__
 from evflow.core.plain import Json
 from evflow.web import (
+    actions,
     connections,
     dags,
     datasets,
@@ -24,6 +25,7 @@ from evflow.web import (
     stream,
     tasks,
     ticks,
+    tokens,
     traces,
     variables,
     why,
@@ -63,6 +65,8 @@ _MODULES = (
     variables,
     pools,
     connections,
+    tokens,
+    actions,
 )
 ROUTES = [*(route for module in _MODULES for route in module.routes), *routes]
 
@@ -103,7 +107,8 @@ def _operation(route: Route, views: dict[str, Json]) -> Json:
     }
     if route.body is not None:
         operation["requestBody"] = {"content": {"application/json": {"schema": object_schema(route.body)}}}
-    return operation | ({"security": []} if route.is_public else {})
+    scope = route.needed_scope
+    return operation | {"security": [{scheme: [scope]} for scheme in ("bearer", "basic")] if scope else []}
 
 
 def _path_schema(name: str) -> Json:

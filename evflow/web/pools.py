@@ -47,7 +47,7 @@ async def add_pool(call: Call) -> PoolView:
     """Make a pool. -1 slots means no limit."""
     body = call.body
     pool = Pool(body["name"], body["slots"], body.get("description"), bool(body.get("include_deferred")))
-    await call.backend.engine.submit(PutResource(pool, exists=False))
+    await call.submit(PutResource(pool, exists=False))
     return _views(call.state, pool)[0]
 
 
@@ -63,14 +63,14 @@ async def change_pool(call: Call) -> PoolView:
     stored = await resources.find(call, Pool, call.path["pool_name"])
     pool = replace(stored, **resources.changes(call, _FIELDS, "name", stored.key))
     pool.include_deferred = bool(pool.include_deferred)
-    await call.backend.engine.submit(PutResource(pool, exists=True))
+    await call.submit(PutResource(pool, exists=True))
     return _views(call.state, pool)[0]
 
 
 @routes("DELETE", _POOL)
 async def delete_pool(call: Call) -> None:
     """Delete a pool. Its tasks wait until there is one of that name again."""
-    await call.backend.engine.submit(DeleteResource(Pool, call.path["pool_name"]))
+    await call.submit(DeleteResource(Pool, call.path["pool_name"]))
 
 
 def _views(state: State, *pools: Pool) -> list[PoolView]:

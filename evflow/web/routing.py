@@ -11,15 +11,19 @@ from typing import Any, TypeVar
 
 from aiohttp import web
 
+from evflow.core.inputs import Input, Manual
 from evflow.core.plain import Json
 from evflow.core.state import State
+from evflow.core.states import Scope
 from evflow.server.server import Backend
+from evflow.web.access import CALLER, default_scope
+from evflow.web.callers import Caller
 from evflow.web.http import BACKEND, PREFIX, reply
 from evflow.web.intake import admitted
 from evflow.web.reading import Field, Fields, Values, choice, many, read_body, read_query
 
 PATH_PARAMETER = re.compile(r"\{(\w+)\}")
-INTEGER_PARAMETERS = ("map_index", "task_try_number", "import_error_id", "event_id")
+INTEGER_PARAMETERS = ("map_index", "task_try_number", "import_error_id", "event_id", "event_log_id")
 # Any other parameter is one segment of the path.
 _PATTERNS = {"map_index": "-?[0-9]+", "event_id": "[0-9]+", "uri": ".+", "xcom_key": ".+", "variable_key": ".+"}
 
@@ -36,6 +40,14 @@ class Call:
     def state(self) -> State:
         return self.backend.engine.state
 
+    @property
+    def caller(self) -> Caller:
+        return self.request[CALLER]
+
+    async def submit(self, input: Input) -> Any:
+        """Do something in the caller's name, and record it."""
+        return await self.backend.engine.submit(Manual(input, self.caller.name, self.request.remote))
+
 
 Handler = TypeVar("Handler", bound=Callable[[Call], Awaitable[Any]])
 
@@ -49,8 +61,13 @@ class Route:
     body: Fields | None = None
     headers: Fields = field(default_factory=dict)  # which the handler reads itself
     lists: str | None = None  # the member of the reply that holds the items
+    scope: Scope | None = None  # by default, read for a GET and admin for all else
     is_public: bool = False
     streams: bool = False  # whether its reply is server-sent events
+
+    @property
+    def needed_scope(self) -> Scope | None:
+        return None if self.is_public else self.scope or default_scope(self.method)
 
     def definitions(self) -> Iterator[web.RouteDef]:
         pattern = PATH_PARAMETER.sub(lambda found: f"{{{found[1]}:{_PATTERNS.get(found[1], '[^/]+')}}}", self.path)

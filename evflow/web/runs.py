@@ -11,7 +11,7 @@ from evflow.core.records import Attempt, Run
 from evflow.core.refusals import UnknownRun
 from evflow.core.specs import DagSpec
 from evflow.core.state import LiveRun, State
-from evflow.core.states import RunState, RunType, TaskState
+from evflow.core.states import RunState, RunType, Scope, TaskState
 from evflow.protocol.params import check_conf
 from evflow.server.clock import now
 from evflow.store import queries
@@ -110,6 +110,7 @@ async def list_runs(call: Call) -> Page[RunView]:
     "/dags/~/dagRuns/list",
     body={**paging(_ORDERS, "page_"), **TIME_FILTERS, "dag_ids": many(TEXT), "states": _STATES},
     lists="dag_runs",
+    scope=Scope.READ,
 )
 async def list_runs_in_batch(call: Call) -> Page[RunView]:
     """List the runs of several DAGs."""
@@ -147,7 +148,8 @@ async def trigger_run(call: Call) -> RunView:
         interval = await call.backend.timetables.manual_interval(dag, now() if date is None else date)
     else:
         interval = Interval(start, end)
-    run = await call.backend.engine.submit(TriggerRun(dag.dag_id, run_id, date, interval, conf, call.body.get("note")))
+    cause = f"a request by {call.caller.name}"
+    run = await call.submit(TriggerRun(dag.dag_id, run_id, date, interval, conf, call.body.get("note"), cause))
     return run_view(call.state, run)
 
 
@@ -161,13 +163,13 @@ async def get_run(call: Call) -> RunView:
 async def mark_run(call: Call) -> RunView:
     """Set a run's state. Failed cancels it, and success marks its tasks too."""
     request = MarkRun(requested_dag(call).dag_id, call.path["dag_run_id"], RunState(call.body["state"]))
-    return run_view(call.state, await call.backend.engine.submit(request))
+    return run_view(call.state, await call.submit(request))
 
 
 @routes("PATCH", f"{RUN}/setNote", body={"note": required(NOTE)})
 async def set_run_note(call: Call) -> RunView:
     """Set a run's note."""
-    await call.backend.engine.submit(SetNote(requested_dag(call).dag_id, call.path["dag_run_id"], call.body["note"]))
+    await call.submit(SetNote(requested_dag(call).dag_id, call.path["dag_run_id"], call.body["note"]))
     return await get_run(call)
 
 
@@ -178,7 +180,7 @@ async def delete_run(call: Call) -> None:
     attempts, _ = await backend.store.read(
         queries.list_records, Attempt, Listing("id", conditions=[("run = ?", run.id)])
     )
-    await backend.engine.submit(DeleteRun(run.dag_id, run.run_id))
+    await call.submit(DeleteRun(run.dag_id, run.run_id))
     for attempt in attempts:
         await asyncio.to_thread(backend.home.log_path(attempt.id).unlink, missing_ok=True)
 

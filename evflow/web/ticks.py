@@ -56,7 +56,7 @@ async def list_ticks(call: Call) -> Page[TickView]:
 @routes("POST", f"{DAG}/backfill", body=_BACKFILL, lists="ticks")
 async def backfill(call: Call) -> Page[BackfillTickView]:
     """Make a run for each tick that has passed between two logical dates, also if the DAG is paused."""
-    dag, body, submit = call.state.active_dag(call.path["dag_id"]), call.body, call.backend.engine.submit
+    dag, body, submit = call.state.active_dag(call.path["dag_id"]), call.body, call.submit
     options = checked_conf(dag.spec, body), body["trigger_consumers"]
     ticks = await _past_ticks(call, dag, Interval(body["start_date"], body["end_date"]))
     listing = Listing("id")
@@ -70,7 +70,9 @@ async def backfill(call: Call) -> Page[BackfillTickView]:
         if run is None:
             action = "create"
             if not body["dry_run"]:
-                run = await submit(BackfillRun(dag.dag_id, tick.interval, *options))
+                run = await submit(
+                    BackfillRun(dag.dag_id, tick.interval, *options, f"a backfill by {call.caller.name}")
+                )
         elif run.state in _RERUNS[body.get("rerun") or "none"]:
             action = "rerun"
             if not body["dry_run"]:

@@ -152,4 +152,4 @@ def _source(event: Sighting) -> str:
         return f"the file {os.fsdecode(event.source_file)}"
     if event.source_task_id is not None:
         return f"task {event.source_task_id} of {event.source_dag_id}"
-    return f"a request by {event.client}" if event.client else "a request"
+    return "a request" + (f" by {event.token}" if event.token else "") + (f" at {event.client}" if event.client else "")

@@ -5,6 +5,7 @@ from typing import TypedDict
 
 from evflow.core.inputs import DeleteResource, PutResource
 from evflow.core.records import Variable
+from evflow.core.states import Scope
 from evflow.store import queries
 from evflow.web import resources
 from evflow.web.paging import Page, listing_for, paging
@@ -24,7 +25,7 @@ class VariableView(TypedDict):
     description: str | None
 
 
-@routes("GET", "/variables", query=paging(_ORDERS), lists="variables")
+@routes("GET", "/variables", query=paging(_ORDERS), lists="variables", scope=Scope.ADMIN)
 async def list_variables(call: Call) -> Page[VariableView]:
     """List the stored variables."""
     listing = listing_for(call.query, _ORDERS, "key")
@@ -36,11 +37,11 @@ async def list_variables(call: Call) -> Page[VariableView]:
 async def set_variable(call: Call) -> VariableView:
     """Make a variable, or replace it."""
     variable = Variable(**call.body)
-    await call.backend.engine.submit(PutResource(variable))
+    await call.submit(PutResource(variable))
     return _view(variable)
 
 
-@routes("GET", _VARIABLE)
+@routes("GET", _VARIABLE, scope=Scope.ADMIN)
 async def get_variable(call: Call) -> VariableView:
     """Get a variable."""
     return _view(await _requested(call))
@@ -51,14 +52,14 @@ async def change_variable(call: Call) -> VariableView:
     """Change a variable."""
     stored = await _requested(call)
     variable = replace(stored, **resources.changes(call, _FIELDS, "key", stored.key))
-    await call.backend.engine.submit(PutResource(variable, exists=True))
+    await call.submit(PutResource(variable, exists=True))
     return _view(variable)
 
 
 @routes("DELETE", _VARIABLE)
 async def delete_variable(call: Call) -> None:
     """Delete a variable."""
-    await call.backend.engine.submit(DeleteResource(Variable, (await _requested(call)).key))
+    await call.submit(DeleteResource(Variable, (await _requested(call)).key))
 
 
 async def _requested(call: Call) -> Variable:

@@ -82,13 +82,16 @@ def connect(server, contract):
         contract.check(method, url, reply.status, reply.headers.get("Content-Type"), reply.data.decode())
         return reply
 
+    def send_own(method, path, body=None):
+        headers = {"Authorization": f"Bearer {server.token}"}
+        return send_and_check(method, host + path, body=body and json.dumps(body), headers=headers)
+
     client.rest_client.pool_manager.request = send_and_check
-    names = "DAG DAGRun DagStats TaskInstance XCom Dataset Variable Pool Connection ImportError Monitoring"
+    names = "DAG DAGRun DagStats TaskInstance XCom Dataset Variable Pool Connection ImportError Monitoring EventLog"
     return SimpleNamespace(
         **{name.lower(): getattr(apis, f"{name}Api")(client) for name in names.split()},
-        own=lambda method, path, body=None: send_and_check(
-            method, host + path, body=body and json.dumps(body), headers={"Authorization": f"Bearer {server.token}"}
-        ).json(),
+        send=send_own,
+        own=lambda *request: send_own(*request).json(),
     )
 
 
@@ -113,6 +116,7 @@ def test_the_client_drives_every_route_as_the_document_describes_it(server):
         explanations,
         edits,
         evflows_own,
+        access,
     ):
         part(api, server)
     with server.stream() as stream:
@@ -295,6 +299,16 @@ def edits(api, server):
     api.dagrun.delete_dag_run(*run)
     assert refusal(api.dagrun.get_dag_run, *run) == (404, "DAGRun not found")
     assert not list((server / ".evflow/logs").rglob("*.log"))
+
+
+def access(api, server):
+    api.own("POST", "/tokens", {"name": "viewer", "scopes": ["read"]})
+    assert [token["name"] for token in api.own("GET", "/tokens")["tokens"]] == ["viewer"]
+    assert api.send("DELETE", "/tokens/viewer").status == 204
+    (entry,) = api.eventlog.get_event_logs(included_events="revoke_token").event_logs
+    assert (entry.owner, entry.extra) == ("admin", '{"name": "viewer"}')
+    assert api.eventlog.get_event_log(entry.event_log_id) == entry
+    assert refusal(api.eventlog.get_event_log, 10**6) == (404, "Event Log not found")
 
 
 def evflows_own(api, server):

@@ -171,7 +171,7 @@ def test_traces_cross_events_and_triggers_in_both_directions(server):
         (4, "tail", "success"),
     ]
     back = server.get(f"{run_path(server.runs('tail')[0])}/trace")["nodes"]
-    assert back[-1]["text"] == f"event {event['id']} on test://start, from a request by 127.0.0.1"
+    assert back[-1]["text"] == f"event {event['id']} on test://start, from a request by admin at 127.0.0.1"
     cut = server.get(f"datasets/events/{event['id']}/trace?limit=4")
     assert (len(cut["nodes"]), cut["is_cut"], cut["outcome"]) == (4, True, "unknown")
     assert not server.get(f"datasets/events/{event['id']}/trace?limit=5")["is_cut"]

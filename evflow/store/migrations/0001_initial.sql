@@ -68,6 +68,7 @@ CREATE TABLE events (
     source_map_index INTEGER NOT NULL,
     source_file BLOB,
     client TEXT,
+    token TEXT,
     depth INTEGER NOT NULL
 ) STRICT;
 CREATE INDEX events_by_dataset ON events (dataset_id);
@@ -257,4 +258,24 @@ CREATE TABLE connections (
     port INTEGER,
     extra TEXT,
     description TEXT
+) STRICT;
+
+CREATE TABLE tokens (
+    name TEXT PRIMARY KEY,
+    digest TEXT NOT NULL UNIQUE,
+    scopes TEXT NOT NULL,
+    uri_patterns TEXT NOT NULL,
+    created_at INTEGER NOT NULL
+) STRICT;
+
+CREATE TABLE actions (
+    id INTEGER PRIMARY KEY AUTOINCREMENT,
+    timestamp INTEGER NOT NULL,
+    token TEXT NOT NULL,
+    client TEXT,
+    name TEXT NOT NULL,
+    dag_id TEXT,
+    run_id TEXT,
+    task_id TEXT,
+    details TEXT NOT NULL
 ) STRICT;

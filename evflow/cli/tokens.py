@@ -1,0 +1,58 @@
+"""`tokens` and `actions`."""
+
+import json
+import sys
+from argparse import Namespace
+from typing import Any
+
+from evflow.cli.client import connect
+from evflow.cli.output import local_time, print_json, shortened, table
+
+
+def list_tokens(arguments: Namespace) -> None:
+    with connect(arguments) as client:
+        tokens = client.collect("tokens", "tokens")
+    if arguments.json:
+        return print_json(tokens)
+    rows = [
+        [each["name"], ", ".join(each["scopes"]), " ".join(each["uri_patterns"]), local_time(each["created_at"])]
+        for each in tokens
+    ]
+    none = "There are no named tokens. Make one with `evflow tokens add NAME --scope SCOPE`."
+    print(table(["NAME", "SCOPES", "URIS", "MADE"], rows) if rows else none)
+
+
+def add(arguments: Namespace) -> None:
+    scopes = [scope for given in arguments.scopes for scope in given.split(",")]
+    body = {"name": arguments.name, "scopes": scopes, "uri_patterns": arguments.uri_patterns}
+    with connect(arguments, makes_home=True) as client:
+        token = client.call("POST", "tokens", body=body)
+    if arguments.json:
+        return print_json(token)
+    print(token["token"], flush=True)
+    print(f"That is the token {token['name']}. Keep it now: it cannot be shown again.", file=sys.stderr)
+
+
+def revoke(arguments: Namespace) -> None:
+    with connect(arguments) as client:
+        client.call("DELETE", "tokens", arguments.name.strip())
+    print(f"The token {arguments.name} is revoked.")
+
+
+def list_actions(arguments: Namespace) -> None:
+    choice = {"dag_id": arguments.dag_id, "owner": arguments.token, "order_by": "-when"}
+    with connect(arguments) as client:
+        actions = client.collect("event_logs", "eventLogs", most=arguments.limit, **choice)[::-1]
+    if arguments.json:
+        return print_json(actions)
+    rows = [
+        [local_time(each["when"]), each["owner"], each["event"], each["dag_id"], each["run_id"], _details(each)]
+        for each in actions
+    ]
+    print(table(["TIME", "TOKEN", "ACTION", "DAG", "RUN", "DETAILS"], rows) if rows else "There are no such actions.")
+
+
+def _details(action: Any) -> str:
+    details = json.loads(action["extra"])
+    words = {name: ",".join(map(str, value)) if isinstance(value, list) else value for name, value in details.items()}
+    return shortened(" ".join(f"{name}={value}" for name, value in words.items() if value != ""), 80)

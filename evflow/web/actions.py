@@ -1,0 +1,72 @@
+"""The record of actions, which Airflow calls event logs."""
+
+import json
+from typing import TypedDict
+
+from evflow.core.instants import iso
+from evflow.core.records import Action
+from evflow.core.states import Scope
+from evflow.store import queries
+from evflow.store.queries import Listing
+from evflow.web.http import Problem, Time
+from evflow.web.paging import Page, listing_for, paging
+from evflow.web.reading import INSTANT, TEXT, many, read_integer
+from evflow.web.routing import Call, Routes
+
+routes = Routes()
+
+_COLUMNS = {"dag_id": "dag_id", "run_id": "run_id", "task_id": "task_id", "event": "name", "owner": "token"}
+_ORDERS = {"event_log_id": "id", "when": "id", **_COLUMNS}
+_FILTERS = dict.fromkeys(_COLUMNS, TEXT) | dict.fromkeys(["before", "after"], INSTANT)
+_FILTERS |= dict.fromkeys(["included_events", "excluded_events"], many(TEXT))
+
+
+class EventLogView(TypedDict):
+    event_log_id: int
+    when: Time
+    event: str
+    owner: str
+    client: str | None
+    dag_id: str | None
+    run_id: str | None
+    task_id: str | None
+    extra: str
+
+
+@routes("GET", "/eventLogs", query={**paging(_ORDERS), **_FILTERS}, lists="event_logs", scope=Scope.ADMIN)
+async def list_actions(call: Call) -> Page[EventLogView]:
+    """List what has been done through the API, and with which token."""
+    listing = listing_for(call.query, _ORDERS, "id")
+    for name, column in _COLUMNS.items():
+        listing.where(f"{column} = ?", call.query.get(name))
+    listing.where("timestamp < ?", call.query.get("before"))
+    listing.where("timestamp > ?", call.query.get("after"))
+    listing.where_any("name", call.query.get("included_events"))
+    listing.where_any("name NOT", call.query.get("excluded_events"))
+    actions, total = await call.backend.store.read(queries.list_records, Action, listing)
+    return [_view(action) for action in actions], total
+
+
+@routes("GET", "/eventLogs/{event_log_id}", scope=Scope.ADMIN)
+async def get_action(call: Call) -> EventLogView:
+    """Get one action."""
+    wanted = read_integer("The event log's id", call.path["event_log_id"])
+    listing = Listing("id", conditions=[("id = ?", wanted)])
+    for action in (await call.backend.store.read(queries.list_records, Action, listing))[0]:
+        return _view(action)
+    raise Problem(404, f"There is no event log {wanted}.", "Event Log not found")
+
+
+def _view(action: Action) -> EventLogView:
+    assert action.id is not None
+    return {
+        "event_log_id": action.id,
+        "when": iso(action.timestamp),
+        "event": action.name,
+        "owner": action.token,
+        "client": action.client,
+        "dag_id": action.dag_id,
+        "run_id": action.run_id,
+        "task_id": action.task_id,
+        "extra": json.dumps(action.details),
+    }
