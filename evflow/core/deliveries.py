@@ -60,12 +60,12 @@ def replay_target(state: State, request: ReplayEvents) -> LiveDag:
 def drop_pending(state: State, request: DropPending) -> int:
     if (dag := state.dags.get(request.dag_id)) is None:
         raise UnknownDag(request.dag_id)
-    chosen = chosen_by(request, dag)
+    chosen = _chosen_by(request, dag)
     settle(state, dag, chosen, DeliveryState.DROPPED, "it was dropped on request")
     return len(chosen)
 
 
-def chosen_by(request: DropPending, dag: LiveDag) -> list[Pending]:
+def _chosen_by(request: DropPending, dag: LiveDag) -> list[Pending]:
     return [
         pending
         for pending in dag.pending.values()

@@ -85,7 +85,9 @@ class Store:
     def __init__(self, writer: Writer, read: Reader, look_up: Reader) -> None:
         self.writer = writer
         self.read = read
-        self.look_up = look_up  # for the small reads that tasks wait on, which must not queue behind a listing
+        self.look_up = (
+            look_up  # for the small reads that tasks and writes wait on, which must not queue behind a listing
+        )
 
 
 @asynccontextmanager

@@ -3,13 +3,15 @@
 import json
 import sqlite3
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from evflow.core.history import EventDetail
 from evflow.core.instants import Instant
 from evflow.core.records import Attempt, Delivery, Event, Run, SeenFile, TaskInstance, XCom
+from evflow.core.refusals import Invalid
 from evflow.core.specs import Graph, TaskSpec
 from evflow.core.states import Outcome
 from evflow.store.tables import TABLES, Kind, select, select_one
@@ -26,6 +28,7 @@ class Listing:
     limit: int = -1
     offset: int = 0
     conditions: list[tuple[str, Any]] = field(default_factory=list)
+    most_bytes: int | None = None  # of text in the rows; decoded, it may take twenty times as much
 
     def where(self, condition: str, value: Any) -> None:
         """A value of None adds no condition."""
@@ -51,7 +54,28 @@ def list_records(db: sqlite3.Connection, kind: type[Kind], listing: Listing, joi
     rest = f"{join} {where}"
     (total,) = db.execute(f"SELECT count(*) FROM {TABLES[kind].name} {rest}", values).fetchone()
     order = f"ORDER BY {listing.order} LIMIT ? OFFSET ?"
-    return select(db, kind, f"{rest} {order}", *values, listing.limit, listing.offset), total
+    with _bounded(db, listing):
+        return select(db, kind, f"{rest} {order}", *values, listing.limit, listing.offset), total
+
+
+@contextmanager
+def _bounded(db: sqlite3.Connection, listing: Listing) -> Iterator[None]:
+    """A page that is too large is refused. A shorter one would make clients that step by `limit` miss rows."""
+    rows = size = 0
+
+    def count(_: sqlite3.Cursor, row: tuple[Any, ...]) -> tuple[Any, ...]:
+        nonlocal rows, size
+        size += sum(len(cell) for cell in row if isinstance(cell, str))
+        if listing.most_bytes and size > listing.most_bytes and rows:
+            raise Invalid(f"These items take more than {listing.most_bytes >> 20} MiB. Ask for {rows:,} at most.")
+        rows += 1
+        return row
+
+    db.row_factory = count
+    try:
+        yield
+    finally:
+        db.row_factory = None
 
 
 def _ids(values: Iterable[int | str]) -> str:
@@ -99,7 +123,8 @@ class InstanceDetail:
 
 def list_instances(db: sqlite3.Connection, listing: Listing) -> tuple[list[InstanceDetail], int]:
     instances, total = list_records(db, TaskInstance, listing, _WITH_RUNS)
-    runs = _runs_by_id(db, {each.run for each in instances})
+    with _bounded(db, listing):
+        runs = _runs_by_id(db, {each.run for each in instances})
     graph_ids = _ids({run.graph_id for run in runs.values()})
     tasks = {graph.id: graph.tasks for graph in select(db, Graph, f"WHERE id {_ANY_OF}", graph_ids)}
     return [

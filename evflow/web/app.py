@@ -97,7 +97,8 @@ async def _problem(request: web.Request, error: Exception) -> Problem:
 async def _suggestion(error: Exception, state: State) -> str:
     """Comparing with thousands of names takes too long for the loop."""
     if isinstance(error, refusals.UnknownDataset):
-        uris = [uri for uri, dataset in state.datasets.items() if dataset.is_known]
+        # Not those that only a pattern matches, of which there may be millions.
+        uris = {uri for dag in state.dags.values() for uri in dag.spec.datasets if state.datasets[uri].is_known}
         return await asyncio.to_thread(did_you_mean, error.uri, uris, 0.3)
     if isinstance(error, refusals.UnknownDag):
         dag_ids = [dag_id for dag_id, dag in state.dags.items() if dag.record.is_active]

@@ -6,16 +6,18 @@ from typing import TypedDict
 from evflow.core import bus, freshness
 from evflow.core.inputs import DropPending
 from evflow.core.instants import iso
-from evflow.core.names import normalise_uri
+from evflow.core.names import MAX_URI_LENGTH, normalise_uri
 from evflow.core.plain import Json
 from evflow.core.producers import producers_of
 from evflow.core.refusals import UnknownDataset
 from evflow.core.specs import ALIAS_PREFIX, PATTERN_PREFIX
 from evflow.core.state import LiveDataset, State
-from evflow.store import sightings
+from evflow.store import pending, sightings
+from evflow.store.queries import Listing
 from evflow.store.sightings import Sighting
 from evflow.web.dags import DAG, requested_dag
 from evflow.web.http import Problem, Time, TimeDelta, time_delta
+from evflow.web.pacing import paced
 from evflow.web.paging import Page, page_of, paging
 from evflow.web.reading import INSTANT, TEXT, Field, many
 from evflow.web.routing import Call, Routes
@@ -66,7 +68,7 @@ def read_uri(name: str, text: str) -> str:
         raise Problem(400, f"{error}.") from None
 
 
-URI = Field({"type": "string"}, read_uri)
+URI = Field({"type": "string", "minLength": 1, "maxLength": MAX_URI_LENGTH}, read_uri)
 
 
 def known_dataset(state: State, uri: str) -> LiveDataset:
@@ -82,9 +84,9 @@ async def list_datasets(call: Call) -> Page[DatasetView]:
     pattern, dag_ids = call.query.get("uri_pattern", "").lower(), call.query.get("dag_ids")
     datasets = [
         each
-        for uri, each in call.state.datasets.items()
+        async for each in paced(list(call.state.datasets.values()))
         if each.is_known
-        and pattern in uri.lower()
+        and pattern in each.record.uri.lower()
         and (not dag_ids or _dags_of(call.state, each).intersection(dag_ids))
     ]
     shown, total = page_of(call.query, datasets, _ORDERS)
@@ -104,34 +106,31 @@ async def get_dataset(call: Call) -> DatasetView:
 @routes("GET", _OF_DAG, _OF_DATASET, query=_BEFORE, lists="queued_events")
 async def list_queued_events(call: Call) -> Page[QueuedEventView]:
     """List the oldest pending delivery for each DAG and dataset. It is a 404 if there is none."""
-    queued = _queued(call)
+    queued = await _queued(call)
     return queued, len(queued)
 
 
 @routes("GET", _OF_BOTH, query=_BEFORE)
 async def get_queued_event(call: Call) -> QueuedEventView:
     """Get a DAG's oldest pending delivery on a dataset."""
-    return _queued(call)[0]
+    return (await _queued(call))[0]
 
 
 @routes("DELETE", _OF_DAG, _OF_BOTH, _OF_DATASET, query=_BEFORE)
 async def drop_queued_events(call: Call) -> None:
     """Drop pending deliveries, so that they start no run. It is a 404 if there are none."""
-    for queued in _queued(call):
+    for queued in await _queued(call):
         await call.submit(DropPending(queued["dag_id"], queued["uri"], call.query.get("before")))
 
 
-def _queued(call: Call) -> list[QueuedEventView]:
-    dags = [requested_dag(call)] if "dag_id" in call.path else call.state.dags.values()
-    uri = read_uri("The URI", call.path["uri"]) if "uri" in call.path else None
-    before, oldest = call.query.get("before"), dict[tuple[str, str], int]()
-    for dag in dags:
-        for _, event, *_ in dag.pending.values():
-            if uri in (None, event.dataset_uri) and (before is None or event.timestamp < before):
-                oldest.setdefault((dag.dag_id, event.dataset_uri), event.timestamp)
-    if not oldest:
+async def _queued(call: Call) -> list[QueuedEventView]:
+    listing = Listing("")
+    listing.where("dag_id = ?", requested_dag(call).dag_id if "dag_id" in call.path else None)
+    listing.where("dataset_uri = ?", read_uri("The URI", call.path["uri"]) if "uri" in call.path else None)
+    listing.where("timestamp < ?", call.query.get("before"))
+    if not (oldest := await call.backend.store.read(pending.oldest_pending, listing)):
         raise Problem(404, "No such delivery is pending.", "Queue event not found")
-    return [{"dag_id": dag_id, "uri": uri, "created_at": iso(at)} for (dag_id, uri), at in oldest.items()]
+    return [{"dag_id": dag_id, "uri": uri, "created_at": iso(at)} async for dag_id, uri, at in paced(oldest)]
 
 
 def _dags_of(state: State, dataset: LiveDataset) -> set[str]:
@@ -140,7 +139,7 @@ def _dags_of(state: State, dataset: LiveDataset) -> set[str]:
 
 async def _views(call: Call, datasets: list[LiveDataset]) -> list[DatasetView]:
     last = await call.backend.store.read(sightings.last_of_each, [each.record.id for each in datasets])
-    return [_view(call.state, each, last.get(each.record.uri)) for each in datasets]
+    return [_view(call.state, each, last.get(each.record.uri)) async for each in paced(datasets)]
 
 
 def _view(state: State, dataset: LiveDataset, last: Sighting | None) -> DatasetView:

@@ -6,15 +6,17 @@ from evflow.core import deliveries, rules
 from evflow.core.inputs import DropPending, ReplayEvents
 from evflow.core.instants import iso
 from evflow.core.records import Event
-from evflow.core.state import LiveDag, State
+from evflow.core.state import State
 from evflow.core.states import DeliveryState
-from evflow.store import queries
+from evflow.store import pending, queries
 from evflow.store.queries import Listing
+from evflow.store.sightings import Sighting
 from evflow.web.dags import DAG, requested_dag
 from evflow.web.datasets import URI, known_dataset
 from evflow.web.events import DeliveryView, delivery_view
 from evflow.web.http import ALL, Problem, Time
-from evflow.web.paging import Page, page_of, paging
+from evflow.web.pacing import paced
+from evflow.web.paging import MAX_PAGE_BYTES, Page, listing_for, paging
 from evflow.web.reading import INSTANT, LABEL, flag, integer, many
 from evflow.web.routing import Call, Routes
 
@@ -24,7 +26,7 @@ MAX_REPLAY = 1000
 
 _PENDING = f"{DAG}/pendingDeliveries"
 _CHOICE = {"event_ids": many(integer()), "dataset_uri": URI, "partition": LABEL, "before": INSTANT}
-_ORDERS = {"id": lambda pending: pending.delivery.id}
+_ORDERS = {"id": "deliveries.id"}
 
 
 class EventDeliveryView(DeliveryView):
@@ -41,16 +43,22 @@ class DroppedView(TypedDict):
 @routes("GET", _PENDING, query={**paging(_ORDERS), **_CHOICE}, lists="deliveries")
 async def list_pending(call: Call) -> Page[EventDeliveryView]:
     """List the pending deliveries of a DAG, or of all with ~."""
-    dags = call.state.dags.values() if call.path["dag_id"] == ALL else [requested_dag(call)]
-    chosen = [pending for dag in dags for pending in deliveries.chosen_by(_choice(call, dag), dag)]
-    shown, total = page_of(call.query, chosen, _ORDERS)
-    return [_view(each.event, delivery_view(call.state, each.delivery)) for each in shown], total
+    choice = _choice(call, ALL if call.path["dag_id"] == ALL else requested_dag(call).dag_id)
+    listing = listing_for(call.query, _ORDERS, "deliveries.id")
+    listing.where("dag_id = ?", None if choice.dag_id == ALL else choice.dag_id)
+    listing.where("dataset_uri = ?", choice.uri)
+    listing.where("partition = ?", choice.partition)
+    listing.where("timestamp < ?", choice.before)
+    # An empty list chooses nothing, and no event has the id 0.
+    listing.where_any("event_id", None if choice.event_ids is None else choice.event_ids or [0])
+    shown, total = await call.backend.store.read(pending.list_pending, listing)
+    return [_view(event, delivery_view(call.state, each)) async for event, each in paced(shown)], total
 
 
 @routes("DELETE", _PENDING, query=_CHOICE)
 async def drop_pending(call: Call) -> DroppedView:
     """Drop a DAG's pending deliveries, so that they start no run."""
-    return {"dropped": await call.submit(_choice(call, requested_dag(call)))}
+    return {"dropped": await call.submit(_choice(call, requested_dag(call).dag_id))}
 
 
 @routes("POST", f"{DAG}/replay", body={**_CHOICE, "since": INSTANT, "dry_run": flag(False)}, lists="deliveries")
@@ -64,12 +72,12 @@ async def replay_events(call: Call) -> Page[EventDeliveryView]:
     return list(map(_view, request.events, views)), len(views)
 
 
-def _choice(call: Call, dag: LiveDag) -> DropPending:
+def _choice(call: Call, dag_id: str) -> DropPending:
     uri, event_ids = call.query.get("dataset_uri"), call.query.get("event_ids")
     if uri:
         known_dataset(call.state, uri)
     ids = None if event_ids is None else frozenset(event_ids)
-    return DropPending(dag.dag_id, uri, call.query.get("before"), call.query.get("partition"), ids)
+    return DropPending(dag_id, uri, call.query.get("before"), call.query.get("partition"), ids)
 
 
 async def _events(call: Call) -> list[Event]:
@@ -78,7 +86,7 @@ async def _events(call: Call) -> list[Event]:
     narrowing = {"partition = ?": "partition", "timestamp >= ?": "since", "timestamp < ?": "before"}
     if bool(ids) == bool(uri) or (ids and any(body.get(name) is not None for name in narrowing.values())):
         raise Problem(400, "Choose the events either by their ids, or by a dataset with any partition and times.")
-    listing = Listing("id", limit=0)
+    listing = Listing("id", limit=0, most_bytes=MAX_PAGE_BYTES)
     listing.where_any("id", ids)
     listing.where("dataset_id = ?", known_dataset(call.state, uri).record.id if uri else None)
     for condition, name in narrowing.items():
@@ -112,7 +120,7 @@ def _preview(state: State, request: ReplayEvents) -> list[DeliveryView]:
     return list(map(foresee, request.events))
 
 
-def _view(event: Event, delivery: DeliveryView) -> EventDeliveryView:
+def _view(event: Event | Sighting, delivery: DeliveryView) -> EventDeliveryView:
     return {
         **delivery,
         "event_id": event.id,

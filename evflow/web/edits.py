@@ -13,6 +13,7 @@ from evflow.web import relatives
 from evflow.web.dags import DAG
 from evflow.web.http import Problem, Time
 from evflow.web.instances import INSTANCE, MAPPED_INSTANCE, requested_instance
+from evflow.web.pacing import paced
 from evflow.web.paging import Page
 from evflow.web.reading import INSTANT, TEXT, choice, flag, many, required
 from evflow.web.routing import Call, Routes
@@ -82,7 +83,7 @@ async def clear_run(call: Call) -> RunView | ClearPreviewView:
     run = await requested_run(call)
     if call.body["dry_run"]:
         keys = await _find(call, _within(call, run.logical_date, run.logical_date))
-        return ClearPreviewView(task_instances=[_view(call, key) for key in keys])
+        return ClearPreviewView(task_instances=[_view(call, key) async for key in paced(keys)])
     return run_view(call.state, await call.submit(ClearTasks(run.dag_id, run.run_id)))
 
 
@@ -147,7 +148,7 @@ async def _edit(call: Call, listing: Listing, edit: Callable[[str, Instances], I
     if not call.body["dry_run"]:
         for run_id, of_run in groupby(keys, lambda key: key.run_id):
             await call.submit(edit(run_id, [(key.task_id, key.map_index) for key in of_run]))
-    return [_view(call, key) for key in keys], len(keys)
+    return [_view(call, key) async for key in paced(keys)], len(keys)
 
 
 def _view(call: Call, key: InstanceKey) -> InstanceReferenceView:

@@ -16,7 +16,8 @@ from evflow.store import queries
 from evflow.store.queries import Listing
 from evflow.web.datasets import URI, known_dataset
 from evflow.web.http import Time, time
-from evflow.web.paging import Page, listing_for, paging
+from evflow.web.pacing import paced
+from evflow.web.paging import MAX_PAGE_BYTES, Page, listing_for, paging
 from evflow.web.reading import LABEL, OBJECT, TEXT, Values, integer, objects, required
 from evflow.web.routing import Call, Routes
 from evflow.web.runs import RUN, requested_run
@@ -138,17 +139,17 @@ async def list_events(call: Call) -> Page[EventView]:
     return await _page(call, listing)
 
 
-@routes("GET", f"{RUN}/upstreamDatasetEvents", lists="dataset_events")
+@routes("GET", f"{RUN}/upstreamDatasetEvents", query={"limit": integer(1), "offset": integer()}, lists="dataset_events")
 async def list_run_events(call: Call) -> Page[EventView]:
-    """List the events that started a run."""
-    listing = Listing("id")
+    """List the events that started a run: all, unless there is a limit."""
+    listing = Listing("id", call.query.get("limit", -1), call.query.get("offset", 0), most_bytes=MAX_PAGE_BYTES)
     listing.where("id IN (SELECT event_id FROM run_events WHERE run = ?)", (await requested_run(call)).id)
     return await _page(call, listing)
 
 
 async def _page(call: Call, listing: Listing) -> Page[EventView]:
     details, total = await call.backend.store.read(queries.list_events, listing)
-    return [_view(call.state, detail) for detail in details], total
+    return [_view(call.state, detail) async for detail in paced(details)], total
 
 
 def bare_event_view(event: Event) -> BareEventView:

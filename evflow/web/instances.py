@@ -54,7 +54,7 @@ async def _instances_of_task(call: Call, map_index: int | None) -> list[Instance
     listing.where("run = ?", (await requested_run(call)).id)
     listing.where("task_id = ?", call.path["task_id"])
     listing.where("map_index = ?", map_index)
-    return (await call.backend.store.read(queries.list_instances, listing))[0]
+    return (await call.backend.store.look_up(queries.list_instances, listing))[0]
 
 
 async def _any_instance(call: Call) -> InstanceDetail:

@@ -2,6 +2,8 @@
 
 import asyncio
 import codecs
+import json
+from collections.abc import AsyncIterator
 from pathlib import Path
 from typing import TypedDict
 
@@ -51,18 +53,15 @@ async def get_log(call: Call) -> LogView | web.StreamResponse:
     await backend.task_logs.flushed(attempt.log_id if attempt else 0)
     log = _Log(attempt, backend.home.log_path(attempt.log_id) if attempt else None, query.get("token", 0))
 
-    if "application/json" in request.headers.get("Accept", ""):
-        content = await log.read()
-        while query.get("full_content") and not log.is_exhausted:
-            content += await log.read()
-        return LogView(content=content, continuation_token=str(log.offset), ended=log.has_ended)
+    as_json = "application/json" in request.headers.get("Accept", "")
+    if as_json and not query.get("full_content"):
+        return LogView(content=await log.read(), continuation_token=str(log.offset), ended=log.has_ended)
 
-    response = web.StreamResponse(
-        headers={"Content-Type": "text/plain; charset=utf-8", "X-Content-Type-Options": "nosniff"}
-    )
+    kind = "application/json" if as_json else "text/plain; charset=utf-8"
+    response = web.StreamResponse(headers={"Content-Type": kind, "X-Content-Type-Options": "nosniff"})
     await response.prepare(request)
-    while not log.is_exhausted:
-        await response.write((await log.read()).encode())
+    async for piece in _whole_as_json(log) if as_json else _whole(log):
+        await response.write(piece.encode())
     await response.write_eof()
     return response
 
@@ -107,3 +106,16 @@ class _Log:
         if attempt is None or attempt.outcome is None or attempt.outcome not in _ENDINGS:
             return b""
         return f"[evflow] Try {attempt.try_number} {_ENDINGS[attempt.outcome]}: {attempt.reason}\n".encode()
+
+
+async def _whole(log: _Log) -> AsyncIterator[str]:
+    while not log.is_exhausted:
+        yield await log.read()
+
+
+async def _whole_as_json(log: _Log) -> AsyncIterator[str]:
+    """A LogView, which is never in memory as a whole."""
+    yield '{"content": "'
+    async for piece in _whole(log):
+        yield json.dumps(piece)[1:-1]
+    yield f'", "continuation_token": "{log.offset}", "ended": {json.dumps(log.has_ended)}}}\n'

@@ -11,6 +11,7 @@ Page = tuple[list[Item], int]  # with the total
 
 DEFAULT_PAGE_SIZE = 100
 MAX_PAGE_SIZE = 1000
+MAX_PAGE_BYTES = 16 * 2**20
 
 
 def ordering(orders: Iterable[str]) -> Fields:
@@ -33,7 +34,7 @@ def listing_for(asked: Values, orders: Mapping[str, str], tie_break: str) -> Lis
     """`orders` are the columns to order by, under their names in the API."""
     direction = " DESC" if asked["order_by"].startswith("-") else ""
     columns = dict.fromkeys([orders[asked["order_by"].removeprefix("-")], *tie_break.split(", ")])
-    return Listing(", ".join(column + direction for column in columns), *_window(asked))
+    return Listing(", ".join(column + direction for column in columns), *_window(asked), most_bytes=MAX_PAGE_BYTES)
 
 
 def in_order(asked: Values, items: Iterable[Item], orders: Mapping[str, Callable[[Item], Any]]) -> list[Item]:

@@ -11,6 +11,7 @@ from evflow.core.records import Pool
 from evflow.core.state import State
 from evflow.core.states import TaskState
 from evflow.web import resources
+from evflow.web.pacing import paced
 from evflow.web.paging import Page, page_of, paging
 from evflow.web.reading import FLAG, LABEL, TEXT, integer, required
 from evflow.web.routing import Call, Routes
@@ -39,7 +40,7 @@ class PoolView(TypedDict):
 async def list_pools(call: Call) -> Page[PoolView]:
     """List pools, with how many of their slots are in use and asked for."""
     pools, total = page_of(call.query, call.state.pools.values(), _ORDERS)
-    return _views(call.state, *pools), total
+    return await _views(call.state, *pools), total
 
 
 @routes("POST", "/pools", body=_FIELDS)
@@ -48,13 +49,13 @@ async def add_pool(call: Call) -> PoolView:
     body = call.body
     pool = Pool(body["name"], body["slots"], body.get("description"), bool(body.get("include_deferred")))
     await call.submit(PutResource(pool, exists=False))
-    return _views(call.state, pool)[0]
+    return (await _views(call.state, pool))[0]
 
 
 @routes("GET", _POOL)
 async def get_pool(call: Call) -> PoolView:
     """Get a pool."""
-    return _views(call.state, await resources.find(call, Pool, call.path["pool_name"]))[0]
+    return (await _views(call.state, await resources.find(call, Pool, call.path["pool_name"])))[0]
 
 
 @routes("PATCH", _POOL, **resources.patching(_FIELDS))
@@ -64,7 +65,7 @@ async def change_pool(call: Call) -> PoolView:
     pool = replace(stored, **resources.changes(call, _FIELDS, "name", stored.key))
     pool.include_deferred = bool(pool.include_deferred)
     await call.submit(PutResource(pool, exists=True))
-    return _views(call.state, pool)[0]
+    return (await _views(call.state, pool))[0]
 
 
 @routes("DELETE", _POOL)
@@ -73,11 +74,10 @@ async def delete_pool(call: Call) -> None:
     await call.submit(DeleteResource(Pool, call.path["pool_name"]))
 
 
-def _views(state: State, *pools: Pool) -> list[PoolView]:
+async def _views(state: State, *pools: Pool) -> list[PoolView]:
     slots: Counter[tuple[str, TaskState]] = Counter()
-    for run in state.runs.values():
-        for task in run.instances():
-            slots[task.spec.pool, task.record.state] += task.spec.pool_slots
+    async for task in paced(task for run in list(state.runs.values()) for task in list(run.instances())):
+        slots[task.spec.pool, task.record.state] += task.spec.pool_slots
     return [_view(pool, state.in_use[limits.of_pool(pool.key)], slots) for pool in pools]
 
 

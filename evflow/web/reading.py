@@ -14,7 +14,7 @@ from typing import Any
 from aiohttp import web
 
 from evflow.core.instants import Instant, to_instant
-from evflow.core.names import clean_label, did_you_mean
+from evflow.core.names import MAX_LABEL_LENGTH, clean_label, did_you_mean
 from evflow.core.plain import Json
 from evflow.protocol.documents import MAX_DEPTH, MAX_DOCUMENT_BYTES, check_json, without_repeats
 from evflow.web.http import Problem
@@ -96,7 +96,8 @@ def text(limit: int = MAX_DOCUMENT_BYTES) -> Field:
 
 
 def integer(least: int = 0, most: int = _LARGEST_INTEGER) -> Field:
-    return Field({"type": "integer", "minimum": least}, lambda name, value: read_integer(name, str(value), least, most))
+    schema = {"type": "integer", "minimum": least, "maximum": most}
+    return Field(schema, lambda name, value: read_integer(name, str(value), least, most))
 
 
 def choice(known: Collection[str]) -> Field:
@@ -147,7 +148,7 @@ def flag(default: bool) -> Field:
 
 
 TEXT = text()
-LABEL = Field({"type": "string"}, read_label)
+LABEL = Field({"type": "string", "minLength": 1, "maxLength": MAX_LABEL_LENGTH}, read_label)
 INSTANT = Field({"type": "string", "format": "date-time"}, read_instant)
 NUMBER = Field({"type": "number"}, _read_number)
 FLAG = Field({"type": "boolean"})

@@ -14,7 +14,7 @@ Stored = TypeVar("Stored", Connection, Pool, Variable)
 
 
 async def find(call: Call, kind: type[Stored], key: str) -> Stored:
-    if (resource := await call.backend.store.read(queries.find_resource, kind, key)) is None:
+    if (resource := await call.backend.store.look_up(queries.find_resource, kind, key)) is None:
         title = "Not Found" if kind is Pool else f"{kind.__name__} not found"
         raise Problem(404, str(UnknownResource(kind, key)), title)
     return resource

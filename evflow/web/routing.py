@@ -18,8 +18,9 @@ from evflow.core.states import Scope
 from evflow.server.server import Backend
 from evflow.web.access import CALLER, default_scope
 from evflow.web.callers import Caller
-from evflow.web.http import BACKEND, PREFIX, reply
+from evflow.web.http import BACKEND, PREFIX
 from evflow.web.intake import admitted
+from evflow.web.pacing import paced_reply
 from evflow.web.reading import Field, Fields, Values, choice, many, read_body, read_query
 
 PATH_PARAMETER = re.compile(r"\{(\w+)\}")
@@ -84,9 +85,9 @@ class Route:
         if isinstance(result, web.StreamResponse):
             return result
         if self.lists is None:
-            return reply(_narrowed(result, query))
+            return await paced_reply(_narrowed(result, query))
         items, total = result
-        return reply({self.lists: [_narrowed(item, query) for item in items], "total_entries": total})
+        return await paced_reply({self.lists: [_narrowed(item, query) for item in items], "total_entries": total})
 
 
 class Routes(list[Route]):

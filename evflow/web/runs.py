@@ -72,7 +72,7 @@ class DagStatsView(TypedDict):
 
 async def requested_run(call: Call, run_id: str | None = None) -> Run:
     dag_id, run_id = requested_dag(call).dag_id, call.path["dag_run_id"] if run_id is None else run_id
-    if not (run := await call.backend.store.read(queries.find_run, dag_id, run_id)):
+    if not (run := await call.backend.store.look_up(queries.find_run, dag_id, run_id)):
         raise UnknownRun(dag_id, run_id)
     return run
 

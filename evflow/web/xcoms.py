@@ -1,14 +1,19 @@
 """XComs."""
 
 import asyncio
+import json
+import subprocess
+import sys
 from typing import TypedDict
+
+from aiohttp import web
 
 from evflow.core.instants import iso
 from evflow.core.plain import Json
 from evflow.core.records import NOT_MAPPED
-from evflow.protocol import values
 from evflow.store import queries
 from evflow.store.queries import XComEntry
+from evflow.web import xcom_text
 from evflow.web.http import Problem, Time
 from evflow.web.instances import INSTANCE, filter_by_path, requested_instance
 from evflow.web.paging import Page, listing_for, paging
@@ -18,6 +23,7 @@ from evflow.web.routing import Call, Routes
 routes = Routes()
 
 _ORDERS = {"dag_id": "dag_id", "key": "key", "timestamp": "timestamp"}
+_SMALL_BYTES = 2**17
 _INDEX = {"map_index": integer(NOT_MAPPED)}
 
 
@@ -47,15 +53,23 @@ async def list_xcoms(call: Call) -> Page[XComEntryView]:
 
 
 @routes("GET", f"{INSTANCE}/xcomEntries/{{xcom_key}}", query={**_INDEX, "deserialize": FLAG, "stringify": flag(True)})
-async def get_xcom(call: Call) -> XComView:
+async def get_xcom(call: Call) -> XComView | web.Response:
     """Get an XCom. Its value is text, or JSON with stringify=false."""
     detail, key = await requested_instance(call), call.path["xcom_key"]
     run, which = detail.run, (detail.instance.task_id, detail.instance.map_index, key)
     if not (xcom := await call.backend.store.read(queries.find_xcom, run.id, *which)):
         raise Problem(404, f"The task {which[0]!r} has no XCom {key!r} in this run.", "XCom entry not found")
-    decode = (lambda text: str(values.decode(text))) if call.query["stringify"] else values.decode_untagged
     entry = XComEntry(run.dag_id, run.run_id, run.logical_date, *which, xcom.timestamp)
-    return {**_view(entry), "value": await asyncio.to_thread(decode, xcom.value)}
+    value = await asyncio.to_thread(_shown, xcom.value, call.query["stringify"])
+    body = b'%b, "value": %b}\n' % (json.dumps(_view(entry)).removesuffix("}").encode(), value)
+    return web.Response(body=body, content_type="application/json")
+
+
+def _shown(stored: str, stringify: bool) -> bytes:
+    if len(stored) < _SMALL_BYTES:
+        return xcom_text.shown(stored, stringify).encode()
+    command = [sys.executable, "-P", "-m", xcom_text.__name__, str(stringify)]
+    return subprocess.run(command, input=stored.encode(), stdout=subprocess.PIPE, check=True).stdout
 
 
 def _view(entry: XComEntry) -> XComEntryView:
