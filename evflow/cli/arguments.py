@@ -52,10 +52,15 @@ def _project(commands: _Commands) -> None:
     add("--host", metavar="HOST", help="the address to listen on (default: 127.0.0.1)")
     add("--port", metavar="N", help="the port to listen on; 0 takes a free one (default: 8080)")
     add("--parallelism", metavar="N", help="how many tasks may run at once (default: 32)")
-    add("--executor", metavar="NAME", help="local, or sequential for one task at a time (default: local)")
+    add("--executor", metavar="NAME", help="local, sequential, celery, dask or kubernetes (default: local)")
     add("--parse-timeout", metavar="SECONDS", help="how long a DAG file may take to import (default: 30)")
     add("--paused", action="store_true", default=None, help="start every new DAG paused")
     add("--no-auth", action="store_true", default=None, help="ask for no token; works on loopback only")
+
+    add = commands.add("worker", "worker.worker", "run a Celery worker for the server's tasks", json=False)
+    add("--queues", default="default", metavar="NAMES", help="those to take tasks from, with commas (default: default)")
+    add("--concurrency", default=8, metavar="N", help="how many tasks may run at once (default: 8)")
+    add("--dags", metavar="DIR", help="a DAG folder on this machine (default: the server sends the code)")
 
     add = commands.add("check", "check.check", "load a DAG folder with no server, and report on each file")
     add("dags", nargs="?", metavar="DIR", help="the DAG folder (default: ./dags)")

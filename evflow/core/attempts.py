@@ -2,12 +2,12 @@
 
 from dataclasses import replace
 
-from evflow.core import bus, callbacks, deferrals, holds, instances, limits, tasks
+from evflow.core import bus, callbacks, deferrals, dispatches, holds, instances, limits, tasks
 from evflow.core.effects import Kill, Notice, SetTimer
 from evflow.core.inputs import AttemptBegan, AttemptEnded, DeadlinePassed, PushXCom, Rendered
 from evflow.core.instants import SECOND
 from evflow.core.ready_queue import Gate
-from evflow.core.records import Attempt, Callback, Deletion, Launch, XCom
+from evflow.core.records import Attempt, Callback, Deletion, Dispatch, Launch, XCom
 from evflow.core.refusals import Conflict
 from evflow.core.state import LiveAttempt, LiveTask, State
 from evflow.core.states import MAX_CRASHES, Outcome, StopCause, TaskState
@@ -65,6 +65,8 @@ def _launch(state: State, task: LiveTask) -> None:
         sensing_since=instance.sensing_since,
         clears=instance.clears,
     )
+    if placement := dispatches.placement_of(state, task):
+        launch = record.launch = replace(launch, run=replace(run.record), dispatch=Dispatch(placement, state.now))
     state.emit(launch)
 
 
@@ -85,7 +87,7 @@ def attempt_began(state: State, report: AttemptBegan) -> None:
         return
     _note_process(attempt.task, report.pid, report.rendered)
     state.save(attempt.task.record)
-    if (timeout := attempt.task.spec.timeout) is not None:
+    if (timeout := attempt.task.spec.timeout) is not None and attempt.record.deadline is None:
         attempt.record.deadline = (attempt.record.started_at if attempt.task.record.waiting else report.at) + timeout
         state.save(attempt.record)
         state.emit(SetTimer(DeadlinePassed(report.attempt_id), attempt.record.deadline))
@@ -142,7 +144,7 @@ def attempt_ended(state: State, report: AttemptEnded) -> None:
     record.outcome, record.reason = _verdict(attempt, report)
     if task:
         record.outcome = deferrals.soften(state, task, record.outcome)
-    record.ended_at = state.now
+    record.ended_at, record.launch = state.now, None
     state.save(record)
     limits.release(state, limits.attempt_claims(record))
     if record.deadline is not None:

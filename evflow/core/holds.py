@@ -4,7 +4,7 @@ import shlex
 from enum import Enum, auto
 from typing import NamedTuple
 
-from evflow.core import deferrals, limits, readiness, rules
+from evflow.core import deferrals, dispatches, limits, readiness, rules
 from evflow.core.conditions import in_words, unmet
 from evflow.core.instants import SECOND, Instant, iso
 from evflow.core.lanes import NO_KEY, Lane, oldest
@@ -209,6 +209,9 @@ def task_hold(state: State, task: LiveTask) -> Hold | None:
         return closed.reason if closed else slot_hold(state)
     if record.state is TaskState.DEFERRED:
         return wait_hold(state, task)
+    if task.attempt and (placement := dispatches.awaits_claim(task.attempt)):
+        where = f"{placement.executor} worker" + (f" on the queue {placement.queue!r}" if placement.queue else "")
+        return Hold(f"no {where} has claimed it yet" + (f": {task.attempt.delay}" if task.attempt.delay else ""))
     if record.state is TaskState.UP_FOR_RETRY and record.retry_at:
         return Hold(f"{record.reason}; it is tried again at {iso(record.retry_at)}", until=record.retry_at)
     if record.state is not TaskState.NONE:

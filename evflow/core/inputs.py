@@ -229,6 +229,22 @@ class Rendered:
 
 
 @dataclass(frozen=True)
+class AttemptClaimed(Input):
+    attempt_id: int
+    runner: str
+    host: str
+    lease_s: float
+
+
+@dataclass(frozen=True)
+class AttemptDelayed(Input):
+    """Why no runner has claimed it yet, if its courier knows."""
+
+    attempt_id: int
+    reason: str | None
+
+
+@dataclass(frozen=True)
 class AttemptBegan(Input):
     """The task's own code began at `at`, from when its timeout counts. It is repeated if it renders later."""
 

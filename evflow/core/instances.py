@@ -66,6 +66,7 @@ def begin_try(state: State, task: LiveTask) -> Attempt:
     forget_xcoms(state, record)
     record.try_number += 1
     record.started_at, record.ended_at, record.pid, record.log_id = state.now, None, None, attempt_id
+    record.host = None
     if spec.sensing and record.sensing_since is None:
         record.sensing_since = state.now
     which = task.run.dag.dag_id, record.task_id, record.map_index, record.try_number

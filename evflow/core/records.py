@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from evflow.core.instants import Duration, Instant, Interval
 from evflow.core.plain import Json
-from evflow.core.specs import DEFAULT_POOL, DagSpec, Graph
+from evflow.core.specs import DEFAULT_POOL, DagSpec, Graph, Placement
 from evflow.core.states import (
     BETWEEN_TRIES,
     DeliveryState,
@@ -178,6 +178,8 @@ class Attempt:
     outcome: Outcome | None = None
     reason: str | None = None
     ended_at: Instant | None = None
+    host: str | None = None  # of the runner that claimed it
+    launch: "Launch | None" = None  # while it is with an engine, where it outlives the server
 
 
 @dataclass
@@ -213,6 +215,7 @@ class TaskInstance:
     waiting: Waiting | None = None
     sensing_since: Instant | None = None  # a sensor's deadline counts from its first try
     clears: int = 0
+    host: str | None = None  # None for the server's
 
     def max_tries(self, retries: int) -> int:
         """As Airflow counts: the retries, on top of the tries that used none because a clear or a crash followed."""
@@ -254,6 +257,16 @@ class SeenFile:
 
 
 @dataclass(frozen=True)
+class Dispatch:
+    """An attempt's way to another machine."""
+
+    placement: Placement
+    at: Instant
+    runner: str | None = None  # the one whose claim has won
+    lease_s: float | None = None  # as that runner was granted it
+
+
+@dataclass(frozen=True)
 class Launch:
     """Run one attempt, or one callback. This is all that a worker is told."""
 
@@ -275,6 +288,7 @@ class Launch:
     sensing_since: Instant | None = None
     clears: int = 0
     alert: dict[str, Json] | None = None  # what it is about, for a callback that follows no end
+    dispatch: Dispatch | None = None  # None on the server's machine
 
 
 @dataclass

@@ -8,6 +8,7 @@ from evflow.core import (
     deadlines,
     deferrals,
     deliveries,
+    dispatches,
     files,
     freshness,
     instances,
@@ -70,8 +71,13 @@ def _restore_runs(state: State, snapshot: Snapshot, events: dict[int, Event]) ->
 
 
 def server_started(state: State, _: ServerStarted) -> None:
-    for attempt_id in list(state.attempts):
-        attempts.attempt_ended(state, AttemptEnded(attempt_id, Outcome.INTERRUPTED, "the server died"))
+    for attempt_id, attempt in list(state.attempts.items()):
+        if (launch := attempt.record.launch) is None:
+            attempts.attempt_ended(state, AttemptEnded(attempt_id, Outcome.INTERRUPTED, "the server died"))
+        elif dispatches.is_misplaced(state, attempt):
+            attempts.attempt_ended(state, AttemptEnded(attempt_id, Outcome.UNSTARTED))
+        else:
+            state.emit(launch)
     for callback_id in list(state.callbacks):
         callbacks.callback_ended(state, CallbackEnded(callback_id, Outcome.INTERRUPTED, "the server died"))
     _resume(state)
@@ -81,14 +87,14 @@ def core_rebuilt(state: State, report: CoreRebuilt) -> None:
     state.stopping = report.stopping
     for dag_id in report.loaded & state.dags.keys():
         state.dags[dag_id].loaded = True
-    for attempt in state.attempts.values():
-        if attempt.record.stop_cause:
-            state.emit(Kill(attempt.record.id))
-        state.emit(SetTimer(DeadlinePassed(attempt.record.id), attempt.record.deadline))
     _resume(state)
 
 
 def _resume(state: State) -> None:
+    for attempt in state.attempts.values():
+        if attempt.record.stop_cause:
+            state.emit(Kill(attempt.record.id))
+        state.emit(SetTimer(DeadlinePassed(attempt.record.id), attempt.record.deadline))
     feeds: dict[str, FileFeed] = {}
     for dag in state.dags.values():
         if dag.record.is_active:
@@ -121,4 +127,5 @@ def _resume(state: State) -> None:
 def stop_server(state: State, _: StopServer) -> None:
     state.stopping = True
     for attempt in state.attempts.values():
-        attempts.stop(state, attempt, StopCause.SHUTDOWN)
+        if attempt.record.launch is None:  # one on another machine reports to the next server
+            attempts.stop(state, attempt, StopCause.SHUTDOWN)

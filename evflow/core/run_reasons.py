@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable
 
-from evflow.core import holds, limits, readiness
+from evflow.core import dispatches, holds, limits, readiness
 from evflow.core.history import RunContents
 from evflow.core.holds import Kind
 from evflow.core.instants import Instant
@@ -83,12 +83,17 @@ def explain_task(state: State, contents: RunContents, task_id: str, map_index: i
     reasons, live = _reasons(state, contents, task, now), state.runs.get(run.id)
     if live and task.state is TaskState.NONE and (hold := holds.run_hold(state, live)):
         reasons.append(of_hold(state, live.dag, hold, now))
-    return Explanation(f"Task {label(task)} of {run.dag_id} {run.run_id} {_IN_WORDS[task.state]}.", reasons)
+    return Explanation(f"Task {label(task)} of {run.dag_id} {run.run_id} {_in_words(state, task)}.", reasons)
 
 
 def _live(state: State, task: TaskInstance) -> LiveTask | None:
     run = state.runs.get(task.run)
     return run.tasks.get(task.task_id, {}).get(task.map_index) if run else None
+
+
+def _in_words(state: State, task: TaskInstance) -> str:
+    is_unclaimed = (live := _live(state, task)) and dispatches.awaits_claim(live.attempt)
+    return _IN_WORDS[TaskState.SCHEDULED if is_unclaimed else task.state]
 
 
 def _is_telling(state: State, task: TaskInstance) -> bool:
@@ -106,7 +111,7 @@ def _tally(tasks: Iterable[TaskInstance]) -> str:
 
 def _of_tasks(state: State, contents: RunContents, tasks: list[TaskInstance], now: Instant) -> list[Reason]:
     def explain(task: TaskInstance) -> Reason:
-        return Reason(f"Task {label(task)} {_IN_WORDS[task.state]}.", details=_reasons(state, contents, task, now))
+        return Reason(f"Task {label(task)} {_in_words(state, task)}.", details=_reasons(state, contents, task, now))
 
     return some(sorted(tasks, key=lambda each: _RANK[each.state]), explain)
 
@@ -126,7 +131,8 @@ def _reasons(state: State, contents: RunContents, task: TaskInstance, now: Insta
             reason.command = logs
         return [reason]
     if task.state is TaskState.RUNNING and task.started_at:
-        return [Reason(f"Try {task.try_number} began at {moment(task.started_at, now)}.", f"{logs} -f")]
+        where = f" on {task.host}" if task.host else ""
+        return [Reason(f"Try {task.try_number} began{where} at {moment(task.started_at, now)}.", f"{logs} -f")]
     if task.state not in FINISHED_TASK_STATES:
         return [Reason("It is about to start." if live else "Its run ended before its turn.")]
     reasons = [Reason(sentence(task.reason))] if task.reason else []

@@ -14,6 +14,7 @@ Condition = Any
 Length = Any
 
 DEFAULT_POOL = "default_pool"
+ON_THE_SERVER = ("local", "sequential")  # the executors that need no engine
 ALIAS_PREFIX = "alias://"  # an alias is subscribed to like a dataset, under this scheme
 PATTERN_PREFIX = "pattern:"  # and so is a glob of URIs
 FILES_PREFIX = "files://"
@@ -25,6 +26,15 @@ class Expansion:
 
     scope: str
     length: Length
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Where a task is to run. None leaves it to the settings, or to the engine."""
+
+    executor: str | None = None
+    queue: str | None = None
+    config: dict[str, Json] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -60,6 +70,7 @@ class TaskSpec:
     setups: list[str] = field(default_factory=list)  # upstream at any distance, and not yet torn down
     sensing: Sensing | None = None
     wait: Wait | None = None  # if it is known without a worker
+    placement: Placement | None = None
     display: dict[str, Json] = field(default_factory=dict)  # what is only shown: module, colours, docs, edge labels
 
 

@@ -45,6 +45,7 @@ class Options:
     start_paused: bool = False
     is_serving: bool = True  # False for a command that works on a home by itself
     max_pending: int = 100_000  # see backlog.py
+    executor: str | None = None  # the default; None keeps even tasks that name another on this machine
 
 
 @dataclass(eq=False)
@@ -151,6 +152,7 @@ class LiveWait:
 class LiveAttempt:
     record: Attempt
     task: LiveTask | None  # None once superseded: it keeps its slot until it ends, but its reports change nothing
+    delay: str | None = None  # as in AttemptDelayed; not stored
 
 
 @dataclass

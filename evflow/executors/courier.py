@@ -2,7 +2,7 @@
 
 An engine may lose a ticket, deliver it twice or fail to stop it. The guarantees come from the claim and the lease
 between the runner and the server, so a courier keeps no state that must survive a restart. All of its methods run on
-the server's loop, and must not block it.
+the server's loop, and must not block it. protocol/executors.py finds each by its name.
 """
 
 from collections.abc import Callable, Collection, Mapping
@@ -13,13 +13,6 @@ from evflow.exceptions import EvflowError
 from evflow.protocol.tickets import RUNNER, Ticket, run_ticket
 
 __all__ = ["RUNNER", "Courier", "Dispatcher", "Parcel", "Refused", "Ticket", "Unreachable", "run_ticket"]
-
-ENTRY_POINTS = "evflow.executors"  # the group; each name is an executor's, and each object a CourierFactory
-BUILT_IN = {
-    "celery": "evflow.executors.celery:CeleryCourier",
-    "dask": "evflow.executors.dask:DaskCourier",
-    "kubernetes": "evflow.executors.kubernetes:KubernetesCourier",
-}
 
 
 class Unreachable(EvflowError):

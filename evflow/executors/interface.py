@@ -3,6 +3,7 @@
 from typing import Protocol
 
 from evflow.core.inputs import AttemptEnded, Rendered
+from evflow.core.instants import Duration
 from evflow.core.records import Launch
 from evflow.protocol.messages import Reply
 from evflow.protocol.requests import Request
@@ -13,7 +14,7 @@ class AttemptLink(Protocol):
 
     log_path: str
 
-    def began(self, pid: int) -> None: ...
+    def began(self, pid: int, ago: Duration = 0) -> None: ...
 
     def has_rendered(self, rendered: Rendered) -> None: ...
 

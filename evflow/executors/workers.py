@@ -48,7 +48,7 @@ class Workers:
     def __init__(self, dag_folder: Path, roster_folder: Path, parse_timeout_s: float, address: str = "") -> None:
         self._dag_folder = dag_folder
         self._roster_folder = roster_folder
-        self._address = address
+        self.address = address
         self.answer: Callable[[Request], Awaitable[Reply]] = _refuse  # for what a file asks while it is imported
         self._parse_timeout_s = parse_timeout_s
         self._helper: Process | None = None
@@ -241,7 +241,7 @@ class Workers:
             self._helper_child = subprocess.Popen(
                 [sys.executable, "-P", "-u", "-m", "evflow.worker", *arguments],
                 cwd=self._dag_folder.parent,
-                env={"PYTHONIOENCODING": "utf-8:backslashreplace", "EVFLOW_BASE_URL": self._address}
+                env={"PYTHONIOENCODING": "utf-8:backslashreplace", "EVFLOW_BASE_URL": self.address}
                 | {name: value for name, value in os.environ.items() if name != "EVFLOW_TOKEN"},
                 stdin=subprocess.DEVNULL,
                 pass_fds=[theirs.fileno()],

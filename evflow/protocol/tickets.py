@@ -1,5 +1,6 @@
 """All that an engine carries to another machine, and how a process there acts on it."""
 
+import json
 import subprocess
 import sys
 from dataclasses import dataclass, field
@@ -27,7 +28,7 @@ def run_ticket(name: str, server: str, token: str) -> None:
 
     How the task ended is between the runner and the server. This raises only if the runner could not do its part.
     """
-    variables = "".join(f"{key}={value}\n" for key, value in Ticket(name, server, token).environment.items())
+    variables = json.dumps(Ticket(name, server, token).environment)
     command = [sys.executable, *RUNNER[1:], "--attached"]
     # The runner takes the end of its input for the caller's death. Ctrl-C is for the caller alone.
     with subprocess.Popen(command, stdin=subprocess.PIPE, bufsize=0, start_new_session=True) as runner:

@@ -18,6 +18,7 @@ from evflow.sdk.datasets import Dataset
 from evflow.sdk.dates import instant_or_none, zone_name
 from evflow.sdk.defaults import argument_names
 from evflow.sdk.operator import CALLBACK_NAMES, BaseOperator
+from evflow.sdk.placements import placement_of
 from evflow.sdk.priorities import priorities
 from evflow.sdk.templates import template_fields_of
 
@@ -123,6 +124,7 @@ def _describe_task(task: BaseOperator, priority: int, setups: list[str]) -> Task
         setups=setups,
         sensing=task._sensing(),
         wait=_wait(task),
+        placement=placement_of(task),
         display=_display(task),
     )
 

@@ -83,6 +83,8 @@ class BaseOperator(Member, metaclass=OperatorType):
     map_index_template: str | None
     task_display_name: str | None
     queue: str
+    executor: str | None
+    executor_config: Mapping[str, Any] | None
     email: str | Iterable[str] | None
     email_on_retry: bool
     email_on_failure: bool
@@ -255,6 +257,10 @@ class BaseOperator(Member, metaclass=OperatorType):
     def _sensing(self) -> Sensing | None:
         return None
 
+    @classmethod
+    def _stays_on_server(cls) -> bool:
+        return False
+
     def _wait_without_worker(self) -> Wait | None:
         return None
 
@@ -263,9 +269,10 @@ class BaseOperator(Member, metaclass=OperatorType):
         own = arguments.as_list(getattr(self, name) or None)
         return [alert_mail, *own] if self.email and mails.get(name) else own
 
-    def _overrides(self, *methods: str) -> bool:
+    @classmethod
+    def _overrides(cls, *methods: str) -> bool:
         """Whether a user's subclass has its own version of any of them."""
-        return any(not getattr(type(self), name).__module__.startswith("evflow.") for name in methods)
+        return any(not getattr(cls, name).__module__.startswith("evflow.") for name in methods)
 
     def _templated_values(self) -> Any:
         return [getattr(self, name, None) for name in template_fields_of(self)]
@@ -311,11 +318,8 @@ _PLACE = (
 _KEPT_AS_GIVEN = set(argument_names(BaseOperator)) - {"dag", "task_group", "params", "pre_execute", "post_execute"}
 # The value that asks for nothing, and why any other does nothing.
 _WITHOUT_EFFECT: dict[str, tuple[object, str]] = {
-    "queue": ("default", "every task runs on the server's machine"),
-    "executor": (None, "every task runs on the server's machine"),
-    "executor_config": (None, "every task runs on the server's machine"),
     "resources": (None, "use a pool"),
-    "run_as_user": (None, "every task runs as the server's user"),
+    "run_as_user": (None, "every task runs as the user of the server or the worker"),
     "ignore_first_depends_on_past": (True, "a task's first run never waits for the past"),
     "wait_for_past_depends_before_skipping": (False, "a task is skipped without waiting for the past"),
     "allow_nested_operators": (True, "an operator may always be executed inside another"),

@@ -163,6 +163,11 @@ class ServerSensor(BaseSensorOperator):
         needs_worker = self._needs_judging() or self._post_execute_hook or self._overrides("post_execute")
         return replace(wait, resume="_resume", is_check=self._needs_judging()) if needs_worker else wait
 
+    @classmethod
+    def _stays_on_server(cls) -> bool:
+        """Rendering its arguments or judging an answer is not worth a trip to an engine."""
+        return not cls._overrides("poke", "execute")
+
     def _wait_without_worker(self) -> Wait | None:
         has_code = (
             self._pre_execute_hook or self.on_execute_callback or self._overrides("poke", "execute", "pre_execute")

@@ -55,9 +55,8 @@ class Desk:
             case requests.GetConnection(key):
                 return await self._look_up(find_resource, Connection, key)
             case requests.GetSettings():
-                return {
-                    name: str(each) if isinstance(each, Path) else each for name, each in vars(self._settings).items()
-                }
+                settings = vars(self._settings) | {"celery_broker": None}  # it may hold a password
+                return {name: str(each) if isinstance(each, Path) else each for name, each in settings.items()}
             case requests.CheckWait(wait):
                 return await self._check(wait, _running(launch))
             case requests.TriggerDag():

@@ -59,6 +59,18 @@ class Home:
             draft.replace(self.token_file)
         return token
 
+    def ticket_key(self) -> bytes:
+        """Signs the tokens of remote attempts, which must still be valid after a restart."""
+        path = self.path / "ticket-key"
+        if not path.exists():
+            draft = path.with_suffix(".new")
+            draft.touch(mode=0o600)
+            with draft.open("w") as file:
+                print(secrets.token_hex(32), file=file, flush=True)
+                os.fsync(file)
+            draft.replace(path)
+        return path.read_bytes().strip()
+
     def _stored_token(self) -> str:
         return self.token_file.read_text().strip() if self.token_file.exists() else ""
 

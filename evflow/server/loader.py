@@ -74,6 +74,10 @@ class Loader:
             for watch in self._outer_watches.values():
                 watch.close()
 
+    def sources(self) -> Collection[str]:
+        """The DAG files, and all else of the project that they read when they are imported."""
+        return self._sources.keys()
+
     def import_failed(self, file: str, error: str | None) -> None:
         """An attempt could not import its file. The core holds the DAG until it is announced again."""
         if file in self._files:

@@ -28,12 +28,14 @@ from evflow.executors.interface import Executor
 from evflow.executors.local import GRACE_S, LocalExecutor
 from evflow.executors.workers import Workers
 from evflow.protocol.messages import FindTicks, resource_name
+from evflow.server.bundles import Bundles
 from evflow.server.clock import Timers, now
 from evflow.server.connections import ConnectionCache
 from evflow.server.desk import Desk
 from evflow.server.engine import Engine
 from evflow.server.home import Home
 from evflow.server.loader import Loader
+from evflow.server.router import Router
 from evflow.server.settings import Settings
 from evflow.server.supervisor import Supervisor
 from evflow.server.task_logs import TaskLogs
@@ -62,11 +64,12 @@ class Backend:
     store: Store
     timetables: Timetables
     task_logs: TaskLogs
+    router: Router | None = None  # None for a command that works on a home by itself
 
 
 class Server:
     def __init__(
-        self, settings: Settings, store: Store, core: Core, workers: Workers, executor: Executor, tasks: Tasks
+        self, settings: Settings, store: Store, core: Core, workers: Workers, executor: Router, tasks: Tasks
     ) -> None:
         home = Home(settings.home)
         self._tasks = tasks
@@ -76,8 +79,10 @@ class Server:
         self._file_threads = ThreadPoolExecutor(8, "evflow-files")  # hashing must not use up the loop's own pool
         self._file_triggers: dict[str, asyncio.Task[None]] = {}
         logs = TaskLogs(home, settings.max_log_mb)
-        self.backend = Backend(settings, home, engine, store, Timetables(workers), logs)
         self.loader = Loader(settings, engine, workers, self._watcher, tasks)
+        self._router = executor
+        executor.attach(engine, tasks, Bundles(settings, self.loader.sources))
+        self.backend = Backend(settings, home, engine, store, Timetables(workers), logs, executor)
         self._connections = ConnectionCache(store)
         around = Surroundings(settings.project, self._watcher, now, self._timers.sleep_until, self._connections.find)
         self._waiter = Waiter(around, engine.tell, engine.insist, {"trigger": Triggers(workers, home, logs.cutter)})
@@ -88,6 +93,7 @@ class Server:
     async def start(self, loads_folder: bool) -> None:
         self._tasks.start(self._engine.run(), "engine")
         await self._engine.insist(ServerStarted())
+        self._router.start()
         for name, slots in self.backend.settings.pools.items():
             pool = self._engine.state.pools.get(name) or Pool(name, slots)
             await self._engine.insist(PutResource(replace(pool, slots=slots)))
@@ -153,9 +159,9 @@ class Server:
         await FileTrigger(order, tree, seen, self._engine.insist, self._file_threads).run(self._watcher)
 
 
-async def _restore(settings: Settings, store: Store, *, is_serving: bool = True) -> Core:
+async def _restore(settings: Settings, store: Store, *, is_serving: bool = True, executor: str | None = None) -> Core:
     parallelism = 1 if settings.executor == "sequential" else settings.parallelism
-    options = Options(timetable_for, parallelism, settings.paused, is_serving, settings.max_pending)
+    options = Options(timetable_for, parallelism, settings.paused, is_serving, settings.max_pending, executor=executor)
     return Core(await store.writer.snapshot(), options, now())
 
 
@@ -163,10 +169,15 @@ async def _restore(settings: Settings, store: Store, *, is_serving: bool = True)
 async def running_server(
     settings: Settings, workers: Workers, executor: Executor | None = None, *, loads_folder: bool = True
 ) -> AsyncIterator[Server]:
-    """The caller holds the home's lock. Unless the server `loads_folder`, the caller announces the DAGs."""
+    """The caller holds the home's lock. Unless the server `loads_folder`, the caller announces the DAGs.
+
+    With an `executor` of the caller's, no task goes to an engine.
+    """
+    router = Router(settings, executor or LocalExecutor(workers), workers)
+    await router.prepare()
     async with open_store(Home(settings.home).database) as store, owned_tasks() as tasks:
-        core = await _restore(settings, store)
-        server = Server(settings, store, core, workers, executor or LocalExecutor(workers), tasks)
+        core = await _restore(settings, store, executor=None if executor else settings.executor)
+        server = Server(settings, store, core, workers, router, tasks)
         await server.start(loads_folder)
         yield server
         await server.stop()

@@ -9,12 +9,13 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 from evflow.core.names import clean_label, did_you_mean
 from evflow.exceptions import EvflowError
+from evflow.protocol.executors import executor_name
 
 SETTINGS_FILE = Path("evflow.toml")
-EXECUTORS = ("local", "sequential")
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,9 @@ class Settings:
     port: int = 8080
     parallelism: int = 32
     executor: str = "local"
+    server_url: str | None = None  # for remote workers; None: the address that it listens on
+    lease: float = 60
+    celery_broker: str | None = field(default=None, repr=False)
     safe_mode: bool | None = None  # None: if the DAG folder has a file for Airflow
     airflowignore_syntax: str | None = None
     smtp_host: str = "localhost"
@@ -116,6 +120,12 @@ def _path(text: str) -> Path | None:
     return Path(os.path.abspath(os.path.expanduser(text))) if text else None
 
 
+def _url(text: str) -> str | None:
+    url = urlsplit(text)
+    is_plain = re.fullmatch(r"[!-~]+", text) and not (url.query or url.fragment or url.username) and url.port != 0
+    return url.geturl().rstrip("/") if url.scheme in ("http", "https") and url.hostname and is_plain else None
+
+
 _TRUTH = dict.fromkeys(["true", "yes", "on", "1"], True) | dict.fromkeys(["false", "no", "off", "0"], False)
 _FLAG = ("true or false", lambda text: _TRUTH.get(text.lower()))
 _HOST = ("a host name or an address", lambda text: text or None)
@@ -128,7 +138,10 @@ _READERS: dict[str, tuple[str, Callable[[str], Any]]] = {
     "host": _HOST,
     "port": ("a number from 0 to 65535", lambda text: int(text) if 0 <= int(text) <= 65535 else None),
     "parallelism": ("a whole number of at least 1", lambda text: int(text) if int(text) >= 1 else None),
-    "executor": (" or ".join(EXECUTORS), lambda text: text.lower() if text.lower() in EXECUTORS else None),
+    "executor": ("local, sequential, celery, dask, kubernetes or one that a package adds", executor_name),
+    "server_url": ("a URL such as http://HOST:8080", _url),
+    "lease": ("a number of seconds from 1 to 86400", lambda text: float(text) if 1 <= float(text) <= 86400 else None),
+    "celery_broker": ("a URL such as redis://HOST:6379/0", lambda text: text if "://" in text else None),
     "paused": _FLAG,
     "no_auth": _FLAG,
     "parse_timeout": _SECONDS,

@@ -4,6 +4,7 @@ import asyncio
 from dataclasses import replace
 
 from evflow.core.inputs import AttemptBegan, AttemptEnded, CallbackEnded, Rendered
+from evflow.core.instants import Duration
 from evflow.core.records import Launch
 from evflow.core.states import Outcome
 from evflow.executors.interface import Executor
@@ -33,12 +34,13 @@ class Supervisor:
         self._loader = loader
         self._logs = logs
         self._held: dict[int, bool] = {}  # attempts that wait for their logs, and whether each is to be killed
-        self.running: set[asyncio.Task[None]] = set()
+        self.running: set[asyncio.Task[None]] = set()  # what a stopping server waits for
 
     def launch(self, launch: Launch) -> None:
         task = self.tasks.start(self._supervise(launch), f"attempt {launch.attempt_id}")
-        self.running.add(task)
-        task.add_done_callback(self.running.remove)
+        if not launch.dispatch:
+            self.running.add(task)
+            task.add_done_callback(self.running.remove)
 
     def kill(self, attempt_id: int) -> None:
         # Behind the first step of a launch from the same commit.
@@ -67,7 +69,7 @@ class Supervisor:
         finally:
             link.close()
         if launch.callback_id is None:
-            await self.engine.insist(replace(report, at=now(), rendered=link.rendered))
+            await self.engine.insist(replace(report, at=report.at or now(), rendered=link.rendered))
             # Likewise behind a callback's launch, which takes over the process.
             asyncio.get_running_loop().call_soon(self._executor.release, launch.attempt_id)
         else:
@@ -91,9 +93,9 @@ class _Link:
         home = supervisor.home
         self.log_path = str(home.log_path(launch.log_id) if launch.log_id else home.dag_log(launch.run.dag_id))
 
-    def began(self, pid: int) -> None:
+    def began(self, pid: int, ago: Duration = 0) -> None:
         if self._launch.callback_id is None:
-            self._began = AttemptBegan(self._launch.attempt_id, pid, now())
+            self._began = AttemptBegan(self._launch.attempt_id, pid, now() - ago)
             self._report_soon()
 
     def has_rendered(self, rendered: Rendered) -> None:

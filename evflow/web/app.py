@@ -17,7 +17,7 @@ from evflow.core.states import Scope
 from evflow.protocol.documents import MAX_DOCUMENT_BYTES
 from evflow.server.engine import NotStored
 from evflow.server.server import Backend
-from evflow.web import access, stream
+from evflow.web import access, runners, stream
 from evflow.web.http import BACKEND, PREFIX, Problem, ProblemView, reply
 from evflow.web.intake import INTAKE, Intake
 from evflow.web.openapi import ROUTES
@@ -52,6 +52,8 @@ async def serving(
     @web.middleware
     async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
         try:
+            if request.match_info.handler is runners.handle:
+                return await handler(request)  # it checks its ticket's token
             with gate.admitting(request, scopes.get(request.match_info.handler, access.default_scope(request.method))):
                 return await handler(request)
         except ConnectionError:
@@ -66,6 +68,7 @@ async def serving(
     app[stream.OPEN] = set()
     app.on_shutdown.append(stream.end_all)
     app.add_routes(definition for route in ROUTES for definition in route.definitions())
+    app.router.add_post(runners.PATH, runners.handle)
     app.router.add_get("/health", health)  # where Airflow has it too
     scopes |= dict.fromkeys(route.handler for route in pages.add_to(app, link, gate.may_read))
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)

@@ -1,5 +1,6 @@
 """How task instances and their tries are shown."""
 
+import json
 import os
 from dataclasses import replace
 from typing import TypedDict
@@ -43,7 +44,7 @@ class TryView(TypedDict):
     pool_slots: int
     queue: str
     priority_weight: int
-    executor: None
+    executor: str | None
     executor_config: str
     reason: str | None
 
@@ -100,6 +101,7 @@ def _as_instance(instance: TaskInstance, attempt: Attempt) -> TaskInstance:
         started_at=attempt.started_at,
         ended_at=attempt.ended_at,
         pid=None,
+        host=attempt.host,
     )
 
 
@@ -119,14 +121,14 @@ def _try_view(detail: InstanceDetail, instance: TaskInstance) -> TryView:
         "start_date": time(started),
         "end_date": time(ended),
         "duration": None if started is None or ended is None else (ended - started) / SECOND,
-        "hostname": os.uname().nodename if instance.try_number else "",
+        "hostname": instance.host or (os.uname().nodename if instance.try_number else ""),
         "unixname": os.environ.get("USER", ""),
         "pid": instance.pid,
         "pool": spec.pool,
         "pool_slots": spec.pool_slots,
         "queue": spec.display.get("queue") or DEFAULT_QUEUE,
         "priority_weight": spec.priority,
-        "executor": None,
-        "executor_config": "{}",
+        "executor": spec.placement.executor if spec.placement else None,
+        "executor_config": json.dumps(spec.placement.config if spec.placement else {}),
         "reason": instance.reason,
     }

@@ -168,6 +168,6 @@ async def _page(call: Call, asked: Values, least_index: int | None = None) -> Pa
     listing.where(f"{_DURATION} <= ?", asked.get("duration_lte"))
     listing.where_task_has("pool", DEFAULT_POOL, asked.get("pool"))
     listing.where_task_has("display.queue", DEFAULT_QUEUE, asked.get("queue"))
-    listing.where_any("NULL", asked.get("executor"))  # no task chooses one
+    listing.where_task_has("placement.executor", "", asked.get("executor"))
     details, total = await call.backend.store.read(queries.list_instances, listing)
     return [instance_view(call.state, detail) for detail in details], total

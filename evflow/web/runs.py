@@ -3,7 +3,7 @@
 import asyncio
 from typing import TypedDict
 
-from evflow.core import holds
+from evflow.core import dispatches, holds
 from evflow.core.inputs import DeleteRun, MarkRun, SetNote, TriggerRun
 from evflow.core.instants import Interval, iso
 from evflow.core.plain import Json
@@ -201,7 +201,8 @@ def _hold(state: State, run: LiveRun) -> str | None:
     for task in run.instances():
         if task.record.state is TaskState.UP_FOR_RETRY:
             return f"task {task.spec.task_id} waits for a retry: {holds.task_hold(state, task)}"
-        if task.record.state in (TaskState.SCHEDULED, TaskState.DEFERRED) or run.past_holds.get(task.spec.task_id):
+        is_held = run.past_holds.get(task.spec.task_id) or dispatches.awaits_claim(task.attempt)
+        if task.record.state in (TaskState.SCHEDULED, TaskState.DEFERRED) or is_held:
             verb = "is" if task.record.state is TaskState.DEFERRED else "waits:"
             return f"task {task.spec.task_id} {verb} {holds.task_hold(state, task)}"
     return None

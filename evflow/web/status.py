@@ -24,6 +24,7 @@ class HealthView(TypedDict):
     scheduler: dict[str, str]
     triggerer: dict[str, str]
     dag_processor: dict[str, str]
+    executors: dict[str, dict[str, str]]  # the engines in use; one that is down only delays tasks, so it is no 503
 
 
 class VersionView(TypedDict):
@@ -43,11 +44,13 @@ async def get_health(call: Call) -> HealthView | web.Response:
     """Get the health of Airflow's four components, which are all this one process. It is a 503 while commits fail."""
     is_healthy = call.backend.engine.fault is None
     status = {"status": "healthy" if is_healthy else "unhealthy"}
+    depots = call.backend.router.depots if call.backend.router else {}
     view = HealthView(
         metadatabase=status,
         scheduler=status | {"latest_scheduler_heartbeat": iso(now())},
         triggerer=status | {"latest_triggerer_heartbeat": iso(now())},
         dag_processor=status | {"latest_dag_processor_heartbeat": iso(now())},
+        executors={name: {"status": "unhealthy" if each.problem else "healthy"} for name, each in depots.items()},
     )
     return view if is_healthy else reply(view, status=503)
 

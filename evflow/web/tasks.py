@@ -36,7 +36,7 @@ class TaskView(TypedDict):
     retry_exponential_backoff: bool
     execution_timeout: TimeDelta | None
     queue: str
-    executor: None
+    executor: str | None
     pool: str
     pool_slots: int
     priority_weight: int
@@ -96,7 +96,7 @@ def _view(dag: DagSpec, task: TaskSpec) -> TaskView:
         "retry_exponential_backoff": task.backs_off,
         "execution_timeout": time_delta(task.timeout),
         "queue": shown.get("queue") or DEFAULT_QUEUE,
-        "executor": None,
+        "executor": task.placement.executor if task.placement else None,
         "pool": task.pool,
         "pool_slots": task.pool_slots,
         "priority_weight": task.priority_weight,

@@ -171,6 +171,7 @@ CREATE TABLE task_instances (
     waiting TEXT,
     sensing_since INTEGER,
     clears INTEGER NOT NULL,
+    host TEXT,
     PRIMARY KEY (run, task_id, map_index)
 ) STRICT, WITHOUT ROWID;
 
@@ -189,7 +190,9 @@ CREATE TABLE attempts (
     stop_cause TEXT,
     outcome TEXT,
     reason TEXT,
-    ended_at INTEGER
+    ended_at INTEGER,
+    host TEXT,
+    launch TEXT
 ) STRICT;
 CREATE INDEX attempts_by_task ON attempts (run, task_id, map_index);
 CREATE INDEX unfinished_attempts ON attempts (id) WHERE ended_at IS NULL;

@@ -1,0 +1,30 @@
+"""`worker`."""
+
+import os
+import socket
+from argparse import Namespace
+
+from evflow.exceptions import EvflowError
+from evflow.executors.celery import celery_app, queue_name
+from evflow.runner.code import DAGS_VARIABLE
+from evflow.server.settings import load_settings, read_setting
+
+
+def worker(arguments: Namespace) -> int:
+    app = celery_app(load_settings({}).celery_broker)
+    if given := arguments.dags or os.environ.get(DAGS_VARIABLE, "").strip():
+        if not (folder := read_setting("dags", "--dags", given)).is_dir():
+            raise EvflowError(f"There is no DAG folder {folder}. With none named, the server sends the code.")
+        os.environ[DAGS_VARIABLE] = str(folder)
+    queues = [name.strip() for name in arguments.queues.split(",") if name.strip()] or [None]
+    process = app.Worker(
+        hostname=f"evflow-{os.getpid()}@{socket.gethostname()}",
+        queues=list(map(queue_name, queues)),
+        concurrency=read_setting("parallelism", "--concurrency", arguments.concurrency),
+        loglevel="INFO",
+        without_gossip=True,
+        without_mingle=True,
+        without_heartbeat=True,
+    )
+    process.start()
+    return int(process.exitcode or 0)

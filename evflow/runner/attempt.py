@@ -1,0 +1,167 @@
+"""One claimed attempt: running it for as long as the lease holds, and reporting how it ended."""
+
+import asyncio
+import json
+import time
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from evflow.core import plain
+from evflow.core.inputs import AttemptEnded
+from evflow.core.instants import SECOND
+from evflow.core.records import Launch
+from evflow.core.states import Outcome
+from evflow.exceptions import EvflowError
+from evflow.executors.local import GRACE_S, LocalExecutor
+from evflow.executors.workers import Workers
+from evflow.protocol.remote import Ending, Grant, heartbeat_pause_s
+from evflow.runner import code
+from evflow.runner.client import Client, Gone, Unanswered
+from evflow.runner.link import RemoteLink, as_body
+from evflow.server.log_cuts import LogCutter
+
+_LEASES_TO_REPORT = 10  # a result is worth keeping for a server that is away, since the task need not be repeated
+_SHORT_TASK_S = 0.05  # one that ends by then needs no heartbeat to say that it began
+
+
+class RemoteAttempt:
+    def __init__(self, client: Client, grant: Grant, scratch: Path) -> None:
+        self._client = client
+        self._grant = grant
+        self._scratch = scratch
+        self._link = RemoteLink(client, scratch / "log", grant.log_size)
+        self._loop = asyncio.get_running_loop()
+        self._workers: Workers | None = None
+        self._executor: LocalExecutor | None = None
+        self._callback: asyncio.Task[AttemptEnded] | None = None
+        self._lapse: asyncio.TimerHandle | None = None
+        self._patience = asyncio.timeout(None)
+        self._is_stopping = False
+        self._abandoned: str | None = None  # why
+
+    async def run(self, claimed_at: float) -> None:
+        """Raises EvflowError if the server could not be told how it ended."""
+        cutter = LogCutter(self._grant.log_limit)
+        helpers = [asyncio.create_task(each) for each in (self._beat(), self._follow_log(), cutter.run())]
+        try:
+            async with self._patience:
+                self._renew(claimed_at)
+                with cutter.watching(self._link.log_path), suppress(Gone):
+                    if callback := await self._report(await self._run_task()):
+                        await self._report(await self._run_callback(callback), is_callback=True)
+        except TimeoutError:
+            raise EvflowError(f"the server was never told how the attempt ended: {self._abandoned}") from None
+        finally:
+            for helper in helpers:
+                helper.cancel()
+            if self._workers:
+                await self._workers.close()
+
+    def abandon(self, reason: str, patience_s: float = GRACE_S + 5) -> None:
+        """Stop the task, through no fault of its own, and give up on reporting that after a while."""
+        self._abandoned = self._abandoned or reason
+        with suppress(RuntimeError):  # it is over already
+            give_up = self._loop.time() + patience_s
+            self._patience.reschedule(min(give_up, self._patience.when() or give_up))
+        self._stop()
+        self._link.cut_off()
+        if self._callback:
+            self._callback.cancel()
+
+    def _stop(self) -> None:
+        if self._executor and not self._is_stopping:
+            self._executor.kill(self._grant.launch.attempt_id)
+        self._is_stopping = True
+
+    async def _run_task(self) -> AttemptEnded:
+        launch = self._grant.launch
+        try:
+            self._link.dag_folder = folder = await code.dag_folder(self._client, self._scratch)
+        except OSError as error:
+            return AttemptEnded(launch.attempt_id, Outcome.FAILED, f"the worker cannot get the DAG's code: {error}")
+        report = AttemptEnded(launch.attempt_id, Outcome.UNSTARTED)
+        if not self._is_stopping:
+            roster, address = self._scratch / "workers", self._client.ticket.server
+            self._workers = Workers(folder, roster, self._grant.parse_timeout_s, address)
+            self._workers.answer = self._link.answer
+            self._executor = LocalExecutor(self._workers)
+            self._executor.expect(launch)
+            report = await self._executor.run(launch, self._link)
+        if report.outcome is Outcome.UNSTARTED and self._is_stopping:
+            report = replace(report, outcome=Outcome.INTERRUPTED, reason="it was stopped before it began")
+        elif report.outcome is Outcome.UNSTARTED:
+            self._link.write(str(report.reason))
+        if self._abandoned and report.outcome in (Outcome.FAILED, Outcome.INTERRUPTED):
+            return replace(report, outcome=Outcome.INTERRUPTED, reason=self._abandoned)
+        return report
+
+    async def _run_callback(self, launch: Launch) -> AttemptEnded:
+        """One that is interrupted is then run by the server."""
+        if self._executor and not self._abandoned:
+            self._callback = asyncio.create_task(self._executor.run(launch, self._link))
+            await asyncio.wait([self._callback])
+            if not self._callback.cancelled():
+                return self._callback.result()
+        return AttemptEnded(launch.attempt_id, Outcome.INTERRUPTED, self._abandoned)
+
+    async def _report(self, report: AttemptEnded, *, is_callback: bool = False) -> Launch | None:
+        ended = time.monotonic()
+        await self._link.send_log()
+        while True:
+            takes_callback = report.pid is not None and not is_callback and not self._abandoned
+            ago = round((time.monotonic() - ended) * SECOND)
+            ending = Ending(report, ago, self._link.rendered, is_callback, takes_callback)
+            try:
+                reply = await self._client.call_once("end", as_body(ending))
+            except Unanswered:
+                continue
+            except EvflowError as refusal:
+                if isinstance(refusal, Gone) or not report.xcoms:
+                    raise
+                report = AttemptEnded(report.attempt_id, Outcome.FAILED, f"its result was refused: {refusal}")
+            else:
+                callback: Launch | None = plain.build(Launch | None, json.loads(reply))
+                return callback
+
+    async def _follow_log(self) -> None:
+        with suppress(EvflowError):  # the heartbeats learn the same
+            await self._link.follow_log()
+
+    async def _beat(self) -> None:
+        """The server holds each heartbeat until it has news. News from here sends the next one without waiting."""
+        async with asyncio.TaskGroup() as group:
+            while True:
+                self._link.has_news.clear()
+                news, beat = group.create_task(self._link.has_news.wait()), group.create_task(self._send_heartbeat())
+                await asyncio.wait([news, beat], return_when=asyncio.FIRST_COMPLETED)
+                news.cancel()
+                if not beat.done():
+                    await asyncio.sleep(_SHORT_TASK_S)
+                elif not beat.result():
+                    return
+
+    async def _send_heartbeat(self) -> bool:
+        """Whether there is any point in another."""
+        sent, timeout_s = self._loop.time(), 2 * heartbeat_pause_s(self._grant.lease_s) + 1
+        try:
+            reply = await self._client.call_once(
+                "heartbeat", as_body(self._link.heartbeat(self._is_stopping)), timeout_s
+            )
+        except Unanswered:
+            return True
+        except EvflowError as refusal:
+            self.abandon(str(refusal))
+            return False
+        self._renew(sent)
+        if json.loads(reply):
+            self._stop()
+        return True
+
+    def _renew(self, sent: float) -> None:
+        lease_s = self._grant.lease_s
+        if self._lapse is None or self._lapse.when() < sent + lease_s:
+            if self._lapse:
+                self._lapse.cancel()
+            reason = f"its worker could not reach the server for {lease_s:g} s"
+            self._lapse = self._loop.call_at(sent + lease_s, self.abandon, reason, _LEASES_TO_REPORT * lease_s)

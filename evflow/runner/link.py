@@ -1,0 +1,107 @@
+"""The server, as the worker processes of a remote attempt reach it."""
+
+import asyncio
+import json
+import time
+from contextlib import suppress
+from itertools import count
+from pathlib import Path
+
+from evflow.core import plain
+from evflow.core.inputs import Rendered
+from evflow.core.instants import SECOND, Duration
+from evflow.exceptions import EvflowError
+from evflow.protocol.messages import Reply, encode
+from evflow.protocol.remote import LOG_CHUNK_BYTES, Heartbeat
+from evflow.protocol.requests import GetSettings, Request
+from evflow.runner.client import Client
+from evflow.server import log_cuts
+
+_LOG_PAUSE_S = 0.25
+
+
+class RemoteLink:
+    def __init__(self, client: Client, log_path: Path, log_size: int) -> None:
+        self.log_path = str(log_path)
+        self.dag_folder: Path | None = None
+        self.rendered: Rendered | None = None
+        self.has_news = asyncio.Event()  # for the next heartbeat
+        self._client = client
+        self._began: tuple[int, float] | None = None
+        self._serials = count()
+        self._asking: set[asyncio.Task[bytes]] = set()
+        self._is_cut_off = False
+        self._sending = asyncio.Lock()
+        self._sent = 0  # of the log here
+        self._log_size = log_size  # on the server
+
+    def began(self, pid: int, ago: Duration = 0) -> None:
+        self._began = self._began or (pid, time.monotonic())
+        self.has_news.set()
+
+    def has_rendered(self, rendered: Rendered) -> None:
+        self.rendered = rendered
+        self.has_news.set()
+
+    def heartbeat(self, is_stopping: bool) -> Heartbeat:
+        pid, since = self._began or (None, time.monotonic())
+        return Heartbeat(pid, round((time.monotonic() - since) * SECOND), self.rendered, is_stopping)
+
+    async def answer(self, request: Request) -> Reply:
+        if not self._is_cut_off:
+            call = asyncio.create_task(self._client.call(f"request?number={next(self._serials)}", encode(request)))
+            self._asking.add(call)
+            try:
+                await asyncio.wait([call])
+            finally:
+                self._asking.remove(call)
+                call.cancel()
+            if not call.cancelled():
+                try:
+                    return self._localised(request, Reply(**json.loads(call.result())))
+                except EvflowError as error:
+                    return Reply(error=str(error))
+        return Reply(error="The worker has lost touch with the server.")
+
+    def cut_off(self) -> None:
+        """A task that is being stopped must not wait for a server that is away."""
+        self._is_cut_off = True
+        for call in self._asking:
+            call.cancel()
+
+    def write(self, text: str) -> None:
+        with suppress(OSError), open(self.log_path, "a", encoding="utf-8", errors="backslashreplace") as log:
+            log.write(f"{text.rstrip()}\n")
+
+    async def follow_log(self) -> None:
+        while True:
+            await asyncio.sleep(_LOG_PAUSE_S)
+            await self.send_log()
+
+    async def send_log(self) -> None:
+        """All that there is."""
+        while True:
+            async with self._sending:
+                chunk, end = await asyncio.to_thread(self._next_chunk)
+                if not chunk:
+                    return
+                self._log_size = json.loads(await self._client.call(f"log?number={self._log_size}", chunk))
+                self._sent = end
+
+    def _next_chunk(self) -> tuple[bytes, int]:
+        """The log is cut here as it is on the server, so that it cannot fill the worker's disk."""
+        with suppress(FileNotFoundError), log_cuts.cutting, open(self.log_path, "rb") as log:
+            missing = log_cuts.bytes_missing(log.fileno())
+            start = log.seek(max(self._sent - missing, min(self._sent, log_cuts.KEPT_BYTES)))
+            chunk = log.read(LOG_CHUNK_BYTES)
+            return chunk, start + missing + len(chunk)
+        return b"", 0
+
+    def _localised(self, request: Request, reply: Reply) -> Reply:
+        if isinstance(request, GetSettings) and reply.value:
+            reply.value["dags"] = str(self.dag_folder)
+        return reply
+
+
+def as_body(message: object) -> bytes:
+    return plain.dumps(message).encode()
