@@ -54,6 +54,8 @@ def _project(commands: _Commands) -> None:
     add("--parallelism", metavar="N", help="how many tasks may run at once (default: 32)")
     add("--executor", metavar="NAME", help="local, sequential, celery, dask or kubernetes (default: local)")
     add("--parse-timeout", metavar="SECONDS", help="how long a DAG file may take to import (default: 30)")
+    add("--retention-days", metavar="N", help="remove runs, events and logs older than this (default: keep them all)")
+    add("--log-format", metavar="FORMAT", help="text, or json for one object a line (default: text)")
     add("--paused", action="store_true", default=None, help="start every new DAG paused")
     add("--no-auth", action="store_true", default=None, help="ask for no token; works on loopback only")
 

@@ -20,6 +20,8 @@ def banner(server: Server, address: str, link: Link | None) -> str:
     parts = [
         f"evflow {__version__} is serving on {address}\n  DAG folder  {settings.dags}\n  home        {settings.home}"
     ]
+    if settings.retention_days:
+        parts[0] += f"\n  retention   {settings.retention_days:g} days"
 
     rows = [
         [dag.dag_id, schedule_in_words(dag.spec), dag.record.pause_reason and f"paused: {dag.record.pause_reason}"]

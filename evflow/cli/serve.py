@@ -14,6 +14,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from logging.handlers import QueueHandler, QueueListener
 
+from evflow.cli.json_logs import JsonFormatter
 from evflow.exceptions import EvflowError
 from evflow.executors.workers import Workers
 from evflow.server.home import Home
@@ -31,7 +32,7 @@ def serve(arguments: Namespace) -> None:
             f"There is no DAG folder {settings.dags}. Name yours with --dags, or make a demo with `evflow init`."
         )
     home = Home(settings.home)
-    with home.lock() as publish_address, _listen(settings) as listener, _logging():
+    with home.lock() as publish_address, _listen(settings) as listener, _logging(settings):
         token = home.ensure_token()
         address = _address(listener)
         publish_address(address)
@@ -59,7 +60,10 @@ async def _run(settings: Settings, listener: socket.socket, address: str, token:
                 await asyncio.wait_for(server.loader.settled.wait(), _FIRST_LOAD_S)
             server.loader.is_verbose = True
             link = Link(token) if token else None
-            await asyncio.to_thread(print, banner(server, address, link), flush=True)
+            if settings.log_format == "json":  # with no link, as such logs are shipped elsewhere
+                log.info("%s", banner(server, address, None).rstrip())
+            else:
+                await asyncio.to_thread(print, banner(server, address, link), flush=True)
             async with serving(server.backend, listener, token, link):
                 await stop.wait()
                 server.begin_stopping()
@@ -96,11 +100,12 @@ def _allow_many_workers() -> None:
 
 
 @contextmanager
-def _logging() -> Iterator[None]:
+def _logging(settings: Settings) -> Iterator[None]:
     """Lines are written on a thread, since a full pipe or a stopped terminal would block the loop."""
     lines: queue.SimpleQueue[logging.LogRecord] = queue.SimpleQueue()
     output = logging.StreamHandler()
-    output.setFormatter(logging.Formatter("%(asctime)s %(levelname)-7s %(message)s", "%Y-%m-%d %H:%M:%S"))
+    as_text = logging.Formatter("%(asctime)s %(levelname)-7s %(message)s", "%Y-%m-%d %H:%M:%S")
+    output.setFormatter(JsonFormatter() if settings.log_format == "json" else as_text)
     logging.root.addHandler(QueueHandler(lines))
     logging.getLogger("evflow").setLevel(logging.INFO)
     writer = QueueListener(lines, output)

@@ -6,7 +6,7 @@ from itertools import islice
 
 from evflow.core import deadlines, plain, rules
 from evflow.core.effects import SetTimer
-from evflow.core.history import KeyPast, PastOfKey
+from evflow.core.history import KeyPast, PastOfKey, RemovedEvents
 from evflow.core.inputs import DropPending, LanesDue, ReplayEvents
 from evflow.core.instants import SECOND, iso
 from evflow.core.lanes import NO_KEY, Lane, Pending, newest, oldest
@@ -39,6 +39,8 @@ def deliver(state: State, event: Event, dag: LiveDag, *, filtered_because: str |
 
 def replay(state: State, request: ReplayEvents) -> list[Delivery]:
     dag = replay_target(state, request)
+    if removed := state.recall(RemovedEvents(tuple(event.id for event in request.events))):
+        raise Invalid(f"Event {removed[0]} has just been removed by retention, so nothing was replayed. Try again.")
     deliveries = [_new(state, event, dag) for event in request.events]
     for delivery, event in zip(deliveries, request.events, strict=True):
         delivery.is_replay = True

@@ -61,7 +61,7 @@ def files_vanished(state: State, report: FilesVanished) -> None:
     for question in questions:
         for dag_id, seen in state.recall(question).items():
             if dag_id in report.dag_ids:
-                state.save(replace(seen, has_vanished=True))
+                state.save(replace(seen, vanished_at=state.now))
 
 
 def _is_left_out(version: FileVersion, dag: LiveDag, uri: str) -> bool:
@@ -72,13 +72,13 @@ def _is_left_out(version: FileVersion, dag: LiveDag, uri: str) -> bool:
 def _is_new(version: FileVersion, seen: SeenFile | None) -> bool:
     if seen is None or seen.fingerprint != version.fingerprint:
         return True
-    return seen.has_vanished and seen.stamp != version.stamp
+    return seen.vanished_at is not None and seen.stamp != version.stamp
 
 
 def _seen_again(version: FileVersion, seen: SeenFile) -> SeenFile:
     """The marker that came with these bytes is used up, and must not pass for the next version's."""
     early_marker = seen.early_marker and (version.early_marker or seen.early_marker)
-    return replace(seen, stamp=version.stamp, early_marker=early_marker, has_vanished=False)
+    return replace(seen, stamp=version.stamp, early_marker=early_marker, vanished_at=None)
 
 
 def _has_leftover_marker(version: FileVersion, seen: SeenFile | None, feed: FileFeed) -> bool:

@@ -84,6 +84,13 @@ class LatestFingerprint(Question[str | None]):
 
 
 @dataclass(frozen=True)
+class RemovedEvents(Question[list[int]]):
+    """Which of these retention has removed. Never outdated: it removes nothing between an answer and its use."""
+
+    ids: tuple[int, ...]
+
+
+@dataclass(frozen=True)
 class KeyPast:
     """Of a DAG's last run for a partition key."""
 

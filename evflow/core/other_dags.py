@@ -49,7 +49,7 @@ def trigger_from_task(state: State, order: TriggerFromTask) -> Triggered:
 
 
 def check(state: State, order: CheckOtherDag) -> Answer:
-    return _judge(state, order.arguments, _dates(order.arguments, order.logical_date))
+    return _judge(state, order.arguments, awaited_dates(order.arguments, order.logical_date))
 
 
 def other_dag_due(state: State, due: OtherDagDue) -> None:
@@ -57,7 +57,7 @@ def other_dag_due(state: State, due: OtherDagDue) -> None:
     if live is None or not (waiting := live.task.record.waiting):
         return
     arguments = waiting.wait.arguments
-    dates = _dates(arguments, live.task.run.record.logical_date)
+    dates = awaited_dates(arguments, live.task.run.record.logical_date)
     answer = _judge(state, arguments, dates)
     if answer.outcome is None and not live.awaits:
         # "" stands for a run's own record, and "*" for any of its tasks.
@@ -87,7 +87,7 @@ def wake(state: State) -> None:
         state.emit(SetTimer(OtherDagDue(attempt_id), state.now))
 
 
-def _dates(arguments: dict[str, Json], logical_date: Instant) -> list[Instant]:
+def awaited_dates(arguments: dict[str, Json], logical_date: Instant) -> list[Instant]:
     dates: list[Instant] = arguments.get("dates", [logical_date - arguments.get("offset", 0)])
     return dates
 

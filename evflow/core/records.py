@@ -253,7 +253,7 @@ class SeenFile:
     stamp: str  # changes whenever the file may have
     fingerprint: str
     early_marker: str | None = None  # as in FileVersion
-    has_vanished: bool = False
+    vanished_at: Instant | None = None
 
 
 @dataclass(frozen=True)

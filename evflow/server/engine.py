@@ -20,7 +20,8 @@ from evflow.core.refusals import Refusal
 from evflow.core.state import State, Step
 from evflow.exceptions import EvflowError
 from evflow.server.clock import now
-from evflow.store.database import Writer
+from evflow.server.meters import Meters
+from evflow.store.database import Chore, Writer
 
 log = logging.getLogger(__name__)
 
@@ -38,6 +39,7 @@ class _Job:
     reply: asyncio.Future[Any]
     result: Step | Refusal | None = None
     questions: set[Question[Any]] = field(default_factory=set)
+    chore: Chore | None = None
 
 
 class Engine:
@@ -60,6 +62,7 @@ class Engine:
         self._changes: dict[int, Change] = {}
         self._work = asyncio.Event()
         self._is_broken = False
+        self.meters = Meters()
         self.fault: str | None = None  # why the last commit failed, if it did
         self.news = asyncio.Event()  # set, and then replaced, by each commit that has an event or a run's new state
 
@@ -85,6 +88,19 @@ class Engine:
                 return await self.submit(input)
             except NotStored:
                 await asyncio.sleep(_RETRY_S)
+
+    async def do(self, chore: Chore) -> None:
+        """Run it in the next commit. Raises NotStored.
+
+        It comes after that commit's changes and before its answers. So it sees all that was decided from earlier
+        answers, and no later decision rests on what it has removed.
+        """
+        if self._is_broken:
+            raise self._not_stored()
+        job = _Job(Input(), next(self._arrivals), asyncio.get_running_loop().create_future(), Step(), chore=chore)
+        self._queued.append(job)
+        self._work.set()
+        await job.reply
 
     async def run(self) -> None:
         while True:
@@ -121,8 +137,10 @@ class Engine:
         jobs, changes = self._queued, self._changes
         self._queued, self._changes = [], {}
         asking = sorted((job for job in jobs if job.result is None), key=lambda job: job.arrival)
+        questions = [each for job in asking for each in job.questions]
         try:
-            facts = await self._writer.commit(changes.values(), [each for job in asking for each in job.questions])
+            with self.meters.committing(changes.values()):
+                facts = await self._writer.commit(changes.values(), questions, [job.chore for job in jobs if job.chore])
         except Exception as error:
             log.error("A commit failed, so nothing that depends on it has happened: %s", error)
             self._queued[:0] = jobs

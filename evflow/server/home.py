@@ -25,15 +25,17 @@ class Home:
         self.path = path
         self.database = path / "evflow.db"
         self.token_file = path / "token"
+        self.logs = path / "logs"
+        self.dag_logs = path / "logs/dags"
         self.roster = path / "workers"
         self._lock_file = path / "lock"  # its holder is the one writer; a server writes its address into it
 
     def log_path(self, attempt_id: int) -> Path:
-        return self.path / f"logs/{attempt_id // 1000}/{attempt_id}.log"
+        return self.logs / f"{attempt_id // 1000}/{attempt_id}.log"
 
     def dag_log(self, dag_id: str) -> Path:
         """For the output of a DAG's own callbacks."""
-        return self.path / f"logs/dags/{dag_id[:60]}.log"
+        return self.dag_logs / f"{dag_id[:60]}.log"
 
     def create(self) -> None:
         try:

@@ -35,6 +35,7 @@ from evflow.server.desk import Desk
 from evflow.server.engine import Engine
 from evflow.server.home import Home
 from evflow.server.loader import Loader
+from evflow.server.retention import keep_only
 from evflow.server.router import Router
 from evflow.server.settings import Settings
 from evflow.server.supervisor import Supervisor
@@ -102,8 +103,11 @@ class Server:
         self._tasks.start(self.backend.task_logs.run(), "task logs")
         self._tasks.start(self.backend.task_logs.cutter.run(), "log cuts")
         self._tasks.start(self._watcher.run(), "watcher")
+        self._tasks.start(self._engine.meters.take_pulse(), "pulse")
         if loads_folder:
             self._tasks.start(self.loader.run(), "loader")
+        if loads_folder and (days := self.backend.settings.retention_days):
+            self._tasks.start(keep_only(days, self._engine, self.backend.store, self.backend.home), "retention")
 
     def begin_stopping(self) -> None:
         """At once, since a service manager signals the tasks too, and they must not be blamed for how they end."""

@@ -44,6 +44,8 @@ class Settings:
     parse_timeout: float = 30
     max_log_mb: int = 100
     max_pending: int = 100_000
+    retention_days: float = 0  # 0 keeps everything
+    log_format: str = "text"
     dask_address: str = ""
     kubernetes_config: Path | None = None  # None: the pod's service account, KUBECONFIG or ~/.kube/config
     kubernetes_namespace: str = ""
@@ -147,6 +149,11 @@ _READERS: dict[str, tuple[str, Callable[[str], Any]]] = {
     "parse_timeout": _SECONDS,
     "max_log_mb": ("a whole number of at least 4", lambda text: int(text) if int(text) >= 4 else None),
     "max_pending": ("a whole number of at least 1", lambda text: int(text) if int(text) >= 1 else None),
+    "retention_days": (
+        "a number of days, or 0 to keep everything",
+        lambda text: float(text) if 0 <= float(text) <= 1_000_000 else None,
+    ),
+    "log_format": ("text or json", lambda text: {"text": "text", "json": "json"}.get(text.lower())),
     "safe_mode": _FLAG,
     "airflowignore_syntax": ("regexp or glob", lambda text: {"regexp": "regexp", "glob": "glob"}.get(text.lower())),
     "smtp_host": _HOST,

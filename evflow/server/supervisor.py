@@ -96,6 +96,7 @@ class _Link:
     def began(self, pid: int, ago: Duration = 0) -> None:
         if self._launch.callback_id is None:
             self._began = AttemptBegan(self._launch.attempt_id, pid, now() - ago)
+            self._supervisor.engine.meters.task_began(self._supervisor.engine.state, self._launch, now() - ago)
             self._report_soon()
 
     def has_rendered(self, rendered: Rendered) -> None:

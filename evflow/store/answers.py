@@ -31,6 +31,8 @@ def answer(db: sqlite3.Connection, question: Question[Any]) -> Any:
             which = "partition IS ?" if partition is None else "partition = ?"  # only the second can use its index
             latest = select_one(db, Event, f"WHERE dataset_id = ? AND {which} ORDER BY id DESC", dataset_id, partition)
             return latest and latest.fingerprint
+        case history.RemovedEvents(ids):
+            return [each for each in ids if not db.execute("SELECT 1 FROM events WHERE id = ?", [each]).fetchall()]
         case history.PastOfKey(dag_id, key):
             last = select_one(db, Run, "WHERE dag_id = ? AND partition = ? ORDER BY id DESC", dag_id, key)
             return history.KeyPast(run_events(db, last.id), last.queued_at) if last else history.KeyPast([], None)

@@ -1,7 +1,7 @@
 """The connections. Exactly one writes and checkpoints; readers have their own, so they never delay it."""
 
 import sqlite3
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from functools import partial
 from pathlib import Path
@@ -19,6 +19,7 @@ from evflow.store.tables import Statement, statement_for
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
+Chore = Callable[[sqlite3.Connection], None]
 
 
 class _Connection(aiosqlite.Connection):
@@ -46,19 +47,25 @@ class Writer:
     def __init__(self, connection: _Connection) -> None:
         self._connection = connection
 
-    async def commit(self, changes: Iterable[Change], questions: Iterable[Question[Any]] = ()) -> Facts:
-        """Store the changes durably, as they are at this moment, and then answer the questions."""
+    async def commit(
+        self, changes: Iterable[Change], questions: Iterable[Question[Any]] = (), chores: Sequence[Chore] = ()
+    ) -> Facts:
+        """Store the changes durably, as they are at this moment, do the chores, and then answer the questions."""
         statements = [statement_for(change) for change in changes]
-        return await self._connection.run(partial(_commit, statements, set(questions)))
+        return await self._connection.run(partial(_commit, statements, chores, set(questions)))
 
     async def snapshot(self) -> Snapshot:
         return await self._connection.run(read_snapshot)
 
 
-def _commit(statements: list[Statement], questions: set[Question[Any]], db: sqlite3.Connection) -> Facts:
-    with _transaction(db, "IMMEDIATE" if statements else "DEFERRED"):
+def _commit(
+    statements: list[Statement], chores: Sequence[Chore], questions: set[Question[Any]], db: sqlite3.Connection
+) -> Facts:
+    with _transaction(db, "IMMEDIATE" if statements or chores else "DEFERRED"):
         for sql, parameters in statements:
             db.execute(sql, parameters)
+        for chore in chores:
+            chore(db)
         return {question: answer(db, question) for question in questions}
 
 
@@ -110,6 +117,7 @@ async def open_store(path: Path) -> AsyncIterator[Store]:
 def _prepare_writer(db: sqlite3.Connection) -> None:
     version = schema.stored_version(db)
     db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON")
+    db.execute(f"PRAGMA journal_size_limit = {2**23}")  # or the log stays as large as a long read once let it grow
     schema.migrate(db, version)
 
 

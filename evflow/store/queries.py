@@ -189,6 +189,6 @@ def find_xcom(db: sqlite3.Connection, run: int, task_id: str, map_index: int, ke
 def seen_stamps(db: sqlite3.Connection, dag_ids: list[str]) -> dict[str, str | None]:
     """Each file that one of the DAGs has seen, with its stamp if they have all seen the same."""
     stamps = defaultdict(list)
-    for seen in select(db, SeenFile, f"WHERE NOT has_vanished AND dag_id {_ANY_OF}", _ids(dag_ids)):
+    for seen in select(db, SeenFile, f"WHERE vanished_at IS NULL AND dag_id {_ANY_OF}", _ids(dag_ids)):
         stamps[seen.path].append(seen.stamp)
     return {path: each[0] if each.count(each[0]) == len(dag_ids) else None for path, each in stamps.items()}

@@ -17,7 +17,7 @@ from evflow.core.states import Scope
 from evflow.protocol.documents import MAX_DOCUMENT_BYTES
 from evflow.server.engine import NotStored
 from evflow.server.server import Backend
-from evflow.web import access, runners, stream
+from evflow.web import access, metrics, runners, stream
 from evflow.web.http import BACKEND, PREFIX, Problem, ProblemView, reply
 from evflow.web.intake import INTAKE, Intake
 from evflow.web.openapi import ROUTES
@@ -70,6 +70,7 @@ async def serving(
     app.add_routes(definition for route in ROUTES for definition in route.definitions())
     app.router.add_post(runners.PATH, runners.handle)
     app.router.add_get("/health", health)  # where Airflow has it too
+    app.router.add_get("/metrics", metrics.routes[0].handle)  # where Prometheus looks by default
     scopes |= dict.fromkeys(route.handler for route in pages.add_to(app, link, gate.may_read))
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
     await runner.setup()

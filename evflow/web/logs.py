@@ -21,6 +21,7 @@ from evflow.web.routing import Call, Routes
 routes = Routes()
 
 _CHUNK_BYTES = 2**20  # more than a cut keeps of the start
+_REMOVED = b"[evflow] No log is stored for this try. Retention may have removed it.\n"
 _ENDINGS = {
     Outcome.FAILED: "failed",
     Outcome.FAILED_FOR_GOOD: "failed",
@@ -87,7 +88,8 @@ class _Log:
 
     def _read_bytes(self) -> bytes:
         if self._path is None or not self._path.exists():
-            return self._ending()[self.offset :]
+            has_run = self._attempt and self._attempt.outcome in (Outcome.SUCCESS, Outcome.FAILED, Outcome.SKIPPED)
+            return ((_REMOVED if has_run else b"") + self._ending())[self.offset :]
         with log_cuts.cutting, self._path.open("rb") as file:
             size = file.seek(0, 2)
             file.seek(max(size - 1, 0))

@@ -19,6 +19,7 @@ from evflow.web import (
     events,
     instances,
     logs,
+    metrics,
     pools,
     runs,
     status,
@@ -48,6 +49,7 @@ async def get_openapi(call: Call) -> dict[str, Json]:
 
 _MODULES = (
     status,
+    metrics,
     events,
     stream,
     traces,
@@ -128,6 +130,8 @@ def _success(route: Route, views: dict[str, Json]) -> dict[str, Json]:
         return {"204": {"description": "Done"}}
     if route.streams:
         return {"200": {"description": "Open", "content": {"text/event-stream": {"schema": {"type": "string"}}}}}
+    if hint is web.Response:
+        return {"200": {"description": "Done", "content": {"text/plain": {"schema": {"type": "string"}}}}}
     if route.lists:
         schema = _object({route.lists: _schema(get_args(hint)[0], views), "total_entries": {"type": "integer"}})
     else:

@@ -182,7 +182,7 @@ async def delete_run(call: Call) -> None:
     )
     await call.submit(DeleteRun(run.dag_id, run.run_id))
     for attempt in attempts:
-        await asyncio.to_thread(backend.home.log_path(attempt.id).unlink, missing_ok=True)
+        await asyncio.to_thread(backend.home.log_path(attempt.log_id).unlink, missing_ok=True)
 
 
 async def _page(call: Call, asked: Values) -> Page[RunView]:

@@ -41,12 +41,14 @@ class ImportErrorView(TypedDict):
 
 @routes("GET", "/health", is_public=True)
 async def get_health(call: Call) -> HealthView | web.Response:
-    """Get the health of Airflow's four components, which are all this one process. It is a 503 while commits fail."""
-    is_healthy = call.backend.engine.fault is None
+    """Get the health of Airflow's four components, which are all this one process. It is a 503 unless that works."""
+    engine = call.backend.engine
+    can_store = engine.fault is None and not engine.meters.is_writer_stuck
+    is_healthy = can_store and not engine.meters.has_loop_stalled
     status = {"status": "healthy" if is_healthy else "unhealthy"}
     depots = call.backend.router.depots if call.backend.router else {}
     view = HealthView(
-        metadatabase=status,
+        metadatabase={"status": "healthy" if can_store else "unhealthy"},
         scheduler=status | {"latest_scheduler_heartbeat": iso(now())},
         triggerer=status | {"latest_triggerer_heartbeat": iso(now())},
         dag_processor=status | {"latest_dag_processor_heartbeat": iso(now())},

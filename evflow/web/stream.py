@@ -68,7 +68,7 @@ async def _follow(backend: Backend, response: web.StreamResponse, position: Posi
     while True:
         news = backend.engine.news  # taken before the read, so that no commit falls between the two
         while items := await backend.store.read(feed.page, position):
-            messages = [_message(item, position := position.after(item)) for item in items]
+            messages = [_gap(position, item) + _message(item, position := position.after(item)) for item in items]
             await response.write("".join(messages).encode())
             await asyncio.sleep(_PAUSE_S)
         while not news.is_set():
@@ -81,6 +81,13 @@ async def _follow(backend: Backend, response: web.StreamResponse, position: Posi
 
 def _id(position: Position) -> str:
     return f"{position.event}-{position.run_change}"
+
+
+def _gap(position: Position, item: Event | RunChange) -> str:
+    """Ids have no holes but those that retention makes."""
+    name, last = ("dataset_event", position.event) if isinstance(item, Event) else ("run_state", position.run_change)
+    missed = item.id - last - 1
+    return f"event: gap\ndata: {json.dumps({'event': name, 'count': missed})}\n\n" if missed else ""
 
 
 def _message(item: Event | RunChange, position: Position) -> str:

@@ -74,7 +74,9 @@ async def trace_event(call: Call) -> ConsequencesView:
     """Trace an event forward to all that it has caused."""
     event_id = read_integer("The event's id", call.path["event_id"])
     if not (events := await call.backend.store.read(sightings, "WHERE id = ?", event_id)):
-        raise Problem(404, f"There is no event {event_id}. `evflow events` lists the latest.")
+        raise Problem(
+            404, f"There is no event {event_id}, or retention has removed it. `evflow events` lists the latest."
+        )
     trace = await _walk(call, events[0], lineage.consequences)
     outcomes = {_outcome(call.state, node.link.subject) for node in trace.nodes}
     outcomes |= {Outcome.UNKNOWN} if trace.is_cut else set()

@@ -81,6 +81,7 @@ CREATE TABLE idempotency_keys (
     event_id INTEGER NOT NULL REFERENCES events DEFERRABLE INITIALLY DEFERRED,
     created_at INTEGER NOT NULL
 ) STRICT, WITHOUT ROWID;
+CREATE INDEX keys_by_event ON idempotency_keys (event_id);
 
 CREATE TABLE deliveries (
     id INTEGER PRIMARY KEY,
@@ -121,6 +122,7 @@ CREATE TABLE runs (
     UNIQUE (dag_id, logical_date)
 ) STRICT;
 CREATE INDEX unfinished_runs ON runs (id) WHERE ended_at IS NULL;
+CREATE INDEX runs_by_graph ON runs (graph_id);
 CREATE INDEX runs_by_partition ON runs (dag_id, partition) WHERE partition IS NOT NULL;
 
 CREATE TABLE run_changes (
@@ -146,6 +148,7 @@ CREATE TABLE run_events (
     event_id INTEGER NOT NULL REFERENCES events DEFERRABLE INITIALLY DEFERRED,
     PRIMARY KEY (run, event_id)
 ) STRICT, WITHOUT ROWID;
+CREATE INDEX runs_by_event ON run_events (event_id);
 
 CREATE TABLE task_instances (
     run INTEGER NOT NULL REFERENCES runs DEFERRABLE INITIALLY DEFERRED,
@@ -225,10 +228,11 @@ CREATE TABLE seen_files (
     stamp TEXT NOT NULL,
     fingerprint TEXT NOT NULL,
     early_marker TEXT,
-    has_vanished INTEGER NOT NULL,
+    vanished_at INTEGER,
     PRIMARY KEY (path, dag_id)
 ) STRICT, WITHOUT ROWID;
 CREATE INDEX seen_files_by_dag ON seen_files (dag_id);
+CREATE INDEX vanished_files ON seen_files (vanished_at) WHERE vanished_at IS NOT NULL;
 
 CREATE TABLE callbacks (
     id INTEGER PRIMARY KEY,

@@ -1,0 +1,92 @@
+"""What the server counts and times since its start, for its metrics and its health."""
+
+import asyncio
+import time
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from weakref import WeakSet
+
+from evflow.core.instants import SECOND, Instant
+from evflow.core.records import Change, Event, Launch, RunChange
+from evflow.core.state import LiveRun, State
+from evflow.core.states import RunState
+from evflow.server.clock import now
+
+STUCK_S = 10.0
+_PULSE_S = 1.0
+
+
+class Histogram:
+    BOUNDS_S = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 60, 600)
+
+    def __init__(self) -> None:
+        self.counts = [0] * (len(self.BOUNDS_S) + 1)  # not cumulative; the last is for all that is longer
+        self.total_s = 0.0
+
+    def add(self, seconds: float) -> None:
+        self.counts[bisect_left(self.BOUNDS_S, seconds)] += 1
+        self.total_s += seconds
+
+
+class Meters:
+    def __init__(self) -> None:
+        self.started_at = now()
+        self.commits, self.loop_lags, self.starts = Histogram(), Histogram(), Histogram()
+        self.failed_commits = 0
+        self.events: Counter[str] = Counter()  # by source
+        self.run_changes: Counter[tuple[str, RunState]] = Counter()  # by DAG id and the new state
+        self._commit_began: float | None = None
+        self._stalled_until = 0.0
+        self._timed_runs: WeakSet[LiveRun] = WeakSet()
+
+    @contextmanager
+    def committing(self, changes: Iterable[Change]) -> Iterator[None]:
+        self._commit_began = began = time.monotonic()
+        try:
+            yield
+        except Exception:
+            self.failed_commits += 1
+            raise
+        finally:
+            self._commit_began = None
+        self.commits.add(time.monotonic() - began)
+        for change in changes:
+            if isinstance(change, Event):
+                self.events[change.source] += 1
+            elif isinstance(change, RunChange):
+                self.run_changes[change.dag_id, change.state] += 1
+
+    def task_began(self, state: State, launch: Launch, at: Instant) -> None:
+        """Only a run's first task counts, and only if no sensor, clear, replay or restart came in between."""
+        run = state.runs.get(launch.run.id)
+        if run and run.events and run not in self._timed_runs:
+            self._timed_runs.add(run)
+            is_first = launch.try_number == 1 and not run.graph.tasks[launch.task_id].upstream
+            came_at = run.events[-1].timestamp
+            if (
+                is_first
+                and not launch.resumption
+                and came_at >= self.started_at
+                and "replay of" not in run.record.cause
+            ):
+                self.starts.add(max(at - came_at, 0) / SECOND)
+
+    async def take_pulse(self) -> None:
+        while True:
+            due = time.monotonic() + _PULSE_S
+            await asyncio.sleep(_PULSE_S)
+            lag = max(time.monotonic() - due, 0)
+            self.loop_lags.add(lag)
+            if lag > STUCK_S:
+                self._stalled_until = time.monotonic() + STUCK_S
+
+    @property
+    def is_writer_stuck(self) -> bool:
+        return self._commit_began is not None and time.monotonic() - self._commit_began > STUCK_S
+
+    @property
+    def has_loop_stalled(self) -> bool:
+        """A stuck loop answers nobody. This is for one that answers now and then."""
+        return time.monotonic() < self._stalled_until

@@ -1,0 +1,90 @@
+"""Retention's rounds: history goes in short chores for the writer, and logs on a thread."""
+
+import asyncio
+import logging
+import sqlite3
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from evflow.core.instants import SECOND, Instant
+from evflow.core.needed_dates import earliest_needed
+from evflow.server.clock import now
+from evflow.server.engine import Engine, NotStored
+from evflow.server.home import Home
+from evflow.store import retention
+from evflow.store.database import Store
+
+log = logging.getLogger(__name__)
+
+_CHORE_S = 0.002  # what it may add to a commit, apart from finishing the piece that it has begun
+_REST_S = 0.01
+_LONGEST_PAUSE_S = 3600
+_MANY_LOGS = 900  # of the 1,000 that a folder has room for
+_DAG_LOG_BYTES = 2**20
+
+
+async def keep_only(days: float, engine: Engine, store: Store, home: Home) -> None:
+    period_s = days * 86_400
+    while True:
+        before = max(now() - round(period_s * SECOND), 0)
+        try:
+            # Logs first, as removing them needs no room on the disk.
+            await remove_logs(home, before, await store.read(retention.logs_in_use))
+            await _remove_history(engine, before)
+        except (NotStored, OSError, sqlite3.Error) as error:
+            log.warning("Retention has stopped until its next round: %s", error)
+        await asyncio.sleep(max(1, min(period_s / 10, _LONGEST_PAUSE_S)))
+
+
+async def _remove_history(engine: Engine, before: Instant) -> None:
+    needed_from = earliest_needed(engine.state)
+    pieces: Iterator[None] | None = None
+    is_done = False
+
+    def chore(db: sqlite3.Connection) -> None:
+        nonlocal pieces, is_done
+        pieces = pieces or retention.sweep(db, before, now(), needed_from)
+        end = time.monotonic() + _CHORE_S
+        is_done = all(time.monotonic() < end for _ in pieces)
+
+    while not is_done:
+        await engine.do(chore)
+        await asyncio.sleep(_REST_S)
+
+
+async def remove_logs(home: Home, before: Instant, in_use: set[int]) -> None:
+    """Logs go by their own age, so that none is left behind by a crash, or by a run that has to stay."""
+    spared = set(map(home.log_path, in_use))
+    folders = await asyncio.to_thread(list, home.logs.glob("*"))
+    for folder in sorted((each for each in folders if each.name.isdecimal()), key=lambda each: int(each.name)):
+        # A folder at a time, since a thread cannot be cancelled when the server stops.
+        if not await asyncio.to_thread(_remove_old_files, folder, before, spared):
+            break
+    await asyncio.to_thread(_rotate_dag_logs, home.dag_logs, before)
+
+
+def _remove_old_files(folder: Path, before: Instant, in_use: set[Path]) -> bool:
+    """False if the folder is where recent logs begin. A few long tasks that are still writing are not that."""
+    recent = 0
+    for path in folder.glob("*"):
+        with suppress(FileNotFoundError):  # deleted along with its run
+            written_at = path.stat().st_mtime_ns // 1000
+            if path not in in_use and written_at < before:
+                path.unlink()
+            recent += before <= written_at <= now()
+    if not recent:
+        with suppress(OSError):
+            folder.rmdir()
+    return recent < _MANY_LOGS
+
+
+def _rotate_dag_logs(folder: Path, before: Instant) -> None:
+    """All of a DAG's callbacks write to one file, so a large one is set aside to grow old."""
+    for path in list(folder.glob("*")):
+        status, aside = path.stat(), path.with_name(f"{path.name}.1")
+        if status.st_mtime_ns // 1000 < before:
+            path.unlink()
+        elif path.suffix == ".log" and status.st_size > _DAG_LOG_BYTES and not aside.exists():
+            path.rename(aside)
