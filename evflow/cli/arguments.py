@@ -64,6 +64,10 @@ def _project(commands: _Commands) -> None:
     add("--concurrency", default=8, metavar="N", help="how many tasks may run at once (default: 8)")
     add("--dags", metavar="DIR", help="a DAG folder on this machine (default: the server sends the code)")
 
+    add = commands.add("backup", "backup.back_up", "copy the home, also while its server runs", json=False)
+    add("folder", metavar="FOLDER", help="a new folder, which will be a home of its own")
+    add("--no-logs", action="store_true", help="leave out the tasks' logs")
+
     add = commands.add("check", "check.check", "load a DAG folder with no server, and report on each file")
     add("dags", nargs="?", metavar="DIR", help="the DAG folder (default: ./dags)")
     add("--parse-timeout", metavar="SECONDS", help="how long a DAG file may take to import (default: 30)")
