@@ -2,6 +2,7 @@
 
 import http.client
 import json
+import re
 import sys
 from argparse import Namespace
 from collections.abc import Iterator
@@ -14,6 +15,7 @@ from evflow.server.home import Home
 from evflow.server.settings import load_settings
 
 _PAGE_SIZE = 1000
+_TOO_LARGE = re.compile(r"^These items take .* Ask for (\d+) at most")
 
 
 class Unreachable(EvflowError):
@@ -68,9 +70,16 @@ class Client:
     def collect(self, name: str, *path: str, most: int | None = None, method: str = "GET", **options: Any) -> list[Any]:
         """The items of a listing, over as many pages as it takes."""
         items: list[Any] = []
+        size = _PAGE_SIZE
         while most is None or len(items) < most:
-            limit = _PAGE_SIZE if most is None else min(_PAGE_SIZE, most - len(items))
-            page = self.call(method, *path, limit=limit, offset=len(items), **options)[name]
+            limit = size if most is None else min(size, most - len(items))
+            try:
+                page = self.call(method, *path, limit=limit, offset=len(items), **options)[name]
+            except EvflowError as error:
+                if not (fitting := _TOO_LARGE.search(str(error))):
+                    raise
+                size = int(fitting[1])
+                continue
             items += page
             if len(page) < limit:
                 break

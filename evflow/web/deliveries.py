@@ -81,7 +81,7 @@ def _choice(call: Call, dag_id: str) -> DropPending:
 
 
 async def _events(call: Call) -> list[Event]:
-    body, read = call.body, call.backend.store.read
+    body, read = call.body, call.read_for_write
     ids, uri = body.get("event_ids"), body.get("dataset_uri")
     narrowing = {"partition = ?": "partition", "timestamp >= ?": "since", "timestamp < ?": "before"}
     if bool(ids) == bool(uri) or (ids and any(body.get(name) is not None for name in narrowing.values())):

@@ -136,7 +136,7 @@ def _within(call: Call, start: Instant | None, end: Instant | None) -> Listing:
 
 
 async def _find(call: Call, listing: Listing) -> list[InstanceKey]:
-    keys = await call.backend.store.read(queries.find_instances, listing)
+    keys = await call.read_for_write(queries.find_instances, listing)
     if len(keys) > MAX_EDITED_INSTANCES:
         raise Problem(400, f"That is more than the limit of {MAX_EDITED_INSTANCES:,} task instances. Take fewer dates.")
     return keys

@@ -184,6 +184,9 @@ async def read_body(request: web.Request, fields: Fields) -> Values:
         raise too_large from None
     except RecursionError:
         raise Problem(400, f"The body is nested more than {MAX_DEPTH} levels deep.") from None
+    except UnicodeError:
+        advice = "Send it as UTF-8; in PowerShell, with -ContentType 'application/json; charset=utf-8'."
+        raise Problem(400, f"The body is not valid JSON, as it is not in UTF-8 or UTF-16. {advice}") from None
     except (ValueError, web.RequestPayloadError) as error:
         raise Problem(400, f"The body is not valid JSON: {error}.") from None
     if not isinstance(members, dict):

@@ -16,6 +16,7 @@ from evflow.core.plain import Json
 from evflow.core.state import State
 from evflow.core.states import Scope
 from evflow.server.server import Backend
+from evflow.store.database import Reader
 from evflow.web.access import CALLER, default_scope
 from evflow.web.callers import Caller
 from evflow.web.http import BACKEND, PREFIX
@@ -44,6 +45,11 @@ class Call:
     @property
     def caller(self) -> Caller:
         return self.request[CALLER]
+
+    @property
+    def read_for_write(self) -> Reader:
+        """What a write has to read first must not queue behind a listing. A preview may."""
+        return self.backend.store.read if self.body.get("dry_run") else self.backend.store.look_up
 
     async def submit(self, input: Input) -> Any:
         """Do something in the caller's name, and record it."""

@@ -177,7 +177,7 @@ async def set_run_note(call: Call) -> RunView:
 async def delete_run(call: Call) -> None:
     """Delete a run that has ended, with its task instances, XComs and logs."""
     backend, run = call.backend, await requested_run(call)
-    attempts, _ = await backend.store.read(
+    attempts, _ = await call.read_for_write(
         queries.list_records, Attempt, Listing("id", conditions=[("run = ?", run.id)])
     )
     await call.submit(DeleteRun(run.dag_id, run.run_id))

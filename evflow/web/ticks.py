@@ -62,7 +62,7 @@ async def backfill(call: Call) -> Page[BackfillTickView]:
     listing = Listing("id")
     listing.where("dag_id = ?", dag.dag_id)
     listing.where_any("logical_date", [tick.interval.start for tick in ticks])
-    existing = {run.logical_date: run for run in (await call.backend.store.read(queries.list_records, Run, listing))[0]}
+    existing = {run.logical_date: run for run in (await call.read_for_write(queries.list_records, Run, listing))[0]}
 
     views: list[BackfillTickView] = []
     for tick in ticks:

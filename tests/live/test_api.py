@@ -32,7 +32,7 @@ def event(**fields):
         (b"", 400, "needs the field 'dataset_uri'"),
         (b"{", 400, "not valid JSON"),
         (b"dataset_uri=test://in", 400, "not valid JSON"),
-        (b'{"dataset_uri": "\xff"}', 400, "not valid JSON"),
+        (b'{"dataset_uri": "\xff"}', 400, "Send it as UTF-8"),
         (b"[]", 400, "must be a JSON object, not an array"),
         (b"[" * 5000, 400, "nested more than 64"),
         (b'{"dataset_uri": "test://in", "extra": {"a": ' + b"[" * 70 + b"]" * 70 + b"}}", 400, "nested more than 64"),
