@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from evflow.core import bus, removal, runs, subscriptions, ticks
+from evflow.core import bus, past, removal, runs, subscriptions, ticks
 from evflow.core.effects import Notice
 from evflow.core.inputs import DagsChanged, SetPaused
 from evflow.core.instants import Instant, Interval
@@ -76,6 +76,7 @@ def _adopt(state: State, dag: LiveDag, before: DagSpec | None) -> None:
         bus.declare(state, declared)
     subscriptions.resubscribe(state, dag, before, spec)
     ticks.adopt_timetable(state, dag)
+    past.look_again(state, dag)
 
 
 def _reason_to_start_paused(state: State, dag: LiveDag) -> str | None:

@@ -4,7 +4,7 @@ Each takes the run's records, from memory or from history, changes them, and the
 way to arrive at a live run, and it is the one that every restart takes.
 """
 
-from evflow.core import attempts, callbacks, deliveries, instances, runs
+from evflow.core import attempts, callbacks, deliveries, instances, past, runs
 from evflow.core.history import RunContents, WholeRun
 from evflow.core.inputs import BackfillAgain, ClearTasks, DeleteRun, MarkRun, MarkTasks, RunDeadlinePassed, SetNote
 from evflow.core.instants import SECOND
@@ -36,6 +36,7 @@ def backfill_again(state: State, request: BackfillAgain) -> Run:
     run = clear_tasks(state, ClearTasks(request.dag_id, request.run_id))
     run.run_type, run.conf = RunType.BACKFILL, request.conf or run.conf
     run.triggers_consumers = request.triggers_consumers
+    past.look_again(state, state.dags[run.dag_id])
     return run
 
 

@@ -7,7 +7,7 @@ from evflow.core.history import RunBefore, WholeRun
 from evflow.core.inputs import PastDue
 from evflow.core.records import NOT_MAPPED, Run, TaskInstance
 from evflow.core.specs import TaskSpec
-from evflow.core.state import LiveTask, State
+from evflow.core.state import LiveDag, LiveTask, State
 from evflow.core.states import TaskState
 
 _IN_ORDER = (TaskState.SUCCESS, TaskState.SKIPPED, TaskState.REMOVED)
@@ -22,6 +22,13 @@ def holds_back(state: State, task: LiveTask) -> bool:
     return run.past_holds.get(task_id) is not None
 
 
+def look_again(state: State, dag: LiveDag) -> None:
+    """After a change that may make another run the one before, or take a waiting task out of the DAG."""
+    for run in dag.running.values():
+        if any(run.past_holds.values()):
+            state.emit(SetTimer(PastDue(run.record.id), state.now))
+
+
 def past_due(state: State, due: PastDue) -> None:
     run = state.runs.get(due.run)
     if run is None:
@@ -31,7 +38,8 @@ def past_due(state: State, due: PastDue) -> None:
     before = state.recall(RunBefore(spec.dag_id, run.record.logical_date, bool(spec.catchup and spec.timetable)))
     earlier = _instances_of(state, before) if before else {}
     for task_id in [task_id for task_id, hold in run.past_holds.items() if hold]:
-        run.past_holds[task_id] = hold = _hold(run.graph.tasks[task_id], before, earlier) if before else None
+        hold = _hold(run.graph.tasks[task_id], before, earlier) if before and task_id in spec.graph.tasks else None
+        run.past_holds[task_id] = hold
         if hold and before:
             run.dag.awaiting_past[before.id].add(due.run)
         else:

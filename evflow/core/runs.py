@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from itertools import islice
 from typing import Any
 
-from evflow.core import callbacks, deadlines, deferrals, deliveries, holds, instances, rules, tasks
+from evflow.core import callbacks, deadlines, deferrals, deliveries, holds, instances, past, rules, tasks
 from evflow.core.effects import Notice, SetTimer
 from evflow.core.history import RunContents, RunWithDate, RunWithId
 from evflow.core.inputs import BackfillRun, ReviewDue, RunDeadlinePassed, TriggerRun
@@ -144,6 +144,8 @@ def create(
     """The run is queued."""
     graph, now = dag.spec.graph, state.now
     run_id = run_id or _run_id(run_type, date)
+    if date < dag.record.latest_date or dag.record.dates_ahead:
+        past.look_again(state, dag)
     _take_date(state, dag, date)
     record = Run(state.next_id(Run), dag.dag_id, run_id, run_type, graph.id, date, interval, cause, now, now, **fields)
     contents = RunContents(record, graph, new_instances(state, dag, record), list(events))
