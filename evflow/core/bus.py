@@ -183,6 +183,18 @@ def declare(state: State, declared: DatasetSpec) -> LiveDataset:
     return dataset
 
 
+def declare_under(state: State, uri: str, aliases: list[str]) -> LiveDataset:
+    """Events that a DAG already holds count under a new alias too, as they would after a restart."""
+    is_new, dataset = uri not in state.datasets, declare(state, DatasetSpec(uri))
+    if added := [alias for alias in aliases if alias in state.datasets and alias not in dataset.record.aliases]:
+        dataset.record.aliases += added
+        state.save(dataset.record)
+        for dag in () if is_new else _consumers(state, added):
+            if any(uri in lane for lane in dag.lanes.values()):
+                deliveries.sort_anew(state, dag)
+    return dataset
+
+
 def update_pattern(state: State, name: str) -> None:
     """After a DAG has subscribed to it or ceased to."""
     is_in_use = bool(state.datasets[name].consumers)

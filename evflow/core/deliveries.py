@@ -78,8 +78,9 @@ def _chosen_by(request: DropPending, dag: LiveDag) -> list[Pending]:
     ]
 
 
-def sort_anew(state: State, dag: LiveDag, reason: str) -> None:
-    """After the DAG's inputs or rules have changed. `reason` is for those that it no longer subscribes to."""
+def sort_anew(state: State, dag: LiveDag) -> None:
+    """After the DAG's inputs or rules have changed."""
+    reason = "the DAG no longer subscribes to this dataset" if dag.is_subscribed else "the DAG was removed"
     held, waiting = list(dag.pending.values()), set(dag.lanes)
     for each in (dag.pending, dag.lanes, dag.line, dag.unread):
         each.clear()

@@ -32,8 +32,7 @@ def resubscribe(state: State, dag: LiveDag, before: DagSpec | None, after: DagSp
     for uri in {uri for spec in (before, after) if spec for uri in spec.datasets}:
         freshness.adopt(state, state.datasets[uri])
     if _rules_of(before) != _rules_of(after):
-        reason = "the DAG no longer subscribes to this dataset" if after else "the DAG was removed"
-        deliveries.sort_anew(state, dag, reason)
+        deliveries.sort_anew(state, dag)
     if set(_inputs_of(before)) == set(_inputs_of(after)):
         return
     for uri, feed in (files.feeds_of(before) | files.feeds_of(after)).items():

@@ -6,7 +6,7 @@ import zlib
 from evflow.core import bus, deferrals, holds, instances, mapping, past, readiness
 from evflow.core.inputs import AttemptEnded, OutletEvent, RetryDue
 from evflow.core.instants import SECOND, Duration
-from evflow.core.specs import ALIAS_PREFIX, DatasetSpec
+from evflow.core.specs import ALIAS_PREFIX
 from evflow.core.state import LiveDataset, LiveRun, LiveTask, State
 from evflow.core.states import EventSource, Outcome, TaskState
 
@@ -98,11 +98,7 @@ def succeed(state: State, task: LiveTask, report: AttemptEnded) -> None:
         if not uri.startswith(ALIAS_PREFIX):
             _publish(state, task, state.datasets[uri], report.outlets.get(uri) or OutletEvent(partition=key))
     for event in report.alias_events:
-        dataset = bus.declare(state, DatasetSpec(event.uri))
-        if new := [alias for alias in event.aliases if alias in state.datasets and alias not in dataset.record.aliases]:
-            dataset.record.aliases += new
-            state.save(dataset.record)
-        _publish(state, task, dataset, OutletEvent(event.extra, key))
+        _publish(state, task, bus.declare_under(state, event.uri, event.aliases), OutletEvent(event.extra, key))
     task.record.length, task.record.skips = report.length, report.skips
     instances.finish(state, task, TaskState.SUCCESS)
 

@@ -380,6 +380,16 @@ def test_a_key_reruns_with_the_other_datasets_of_an_alias(scheduler):
     assert scheduler.events_by_run("job") == [[2], [2, 4]]
 
 
+def test_held_events_count_under_an_alias_that_their_dataset_gains(scheduler):
+    exports = DatasetAlias("exports")
+    consumer(scheduler, On(OUT, batch=1), "producer", {"outlets": [exports]})
+    consumer(scheduler, On(A & exports, by_partition=True))
+    scheduler.post(A, partition="mon")
+    scheduler.post(OUT, partition="tue")
+    scheduler.end(alias_events=[inputs.AliasEvent(uri=A.uri, extra={}, aliases=[exports.uri])])
+    assert scheduler.events_by_run("job") == [[1], [3]]
+
+
 def test_a_replay_is_held_whatever_while_paused_says(scheduler):
     consumer(scheduler, On(A, while_paused="latest"), is_paused_upon_creation=True)
     scheduler.post(A)
