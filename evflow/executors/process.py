@@ -31,6 +31,11 @@ class ProcessEnded(Exception):
         return f"was killed by signal {-self.exit_code} ({signal.strsignal(-self.exit_code)}){hint}"
 
 
+class _Garbled(ProcessEnded):
+    def __str__(self) -> str:
+        return "was ended, as it wrote to a file descriptor that is not its own (evflow's socket to the server)"
+
+
 class Process:
     def __init__(self, connection: socket.socket, roster: Roster, parent: Process | None) -> None:
         self.pid: int | None = None
@@ -41,6 +46,7 @@ class Process:
         self._children: dict[int, Process] = {}
         self._spare: Process | None = None
         self._is_retired = False
+        self._kind_of_end = ProcessEnded
         self._decoder = Decoder()
         self._inbox: deque[Message] = deque()
         self._outbox: deque[tuple[memoryview, socket.socket | None]] = deque()
@@ -117,7 +123,7 @@ class Process:
 
     async def _wait(self) -> None:
         if self.ending:
-            raise ProcessEnded(self.ending.exit_code)
+            raise self._kind_of_end(self.ending.exit_code)
         self._news.clear()
         await self._news.wait()
 
@@ -159,7 +165,14 @@ class Process:
             if self._parent is None:  # any other's end is reported by its parent, with the exit code
                 self._end(None)
             return False
-        for message in self._decoder.feed(data):
+        try:
+            messages = self._decoder.feed(data)
+        except Exception:  # user code can write anything there
+            self._kind_of_end = _Garbled
+            self.kill()
+            self._close()
+            return False
+        for message in messages:
             self._take(message)
         self._news.set()
         return True
@@ -179,7 +192,7 @@ class Process:
             pass  # its last words may still be in the socket
         if self.ending:
             return
-        self.ending = ProcessEnded(exit_code)
+        self.ending = self._kind_of_end(exit_code)
         self._close()
         if exit_code is None and self.pid is not None and self._parent:
             self._roster.end(self.pid)
