@@ -1,0 +1,157 @@
+"""Random DAGs, over so few names that they keep getting in each other's way."""
+
+from dataclasses import replace
+
+from evflow.core.conditions import uris_in
+from evflow.core.instants import SECOND
+from evflow.core.specs import DagSpec, DatasetSpec, Expansion, FileFeed, Graph, Subscription, TaskSpec, TimetableSpec
+from evflow.core.trigger_rules import TriggerRule
+from evflow.core.wait_specs import OTHER_DAG, Sensing, Wait
+
+MINUTE = 60 * SECOND
+START = 1_772_366_400 * SECOND  # on the hour
+DAG_IDS = ["one", "two", "three", "four"]
+URIS = ["sim://a", "sim://b", "sim://lake/c"]
+UNDECLARED = "sim://lake/d"  # known only through the pattern or the alias
+PATTERN, ALIAS = "pattern:sim://lake/*", "alias://exports"
+FEEDS = {f"files://{glob}": FileFeed(glob, SECOND, None, True) for glob in ["*.csv", "x.*"]}
+TASK_CALLBACKS = ["on_success_callback", "on_failure_callback", "on_retry_callback", "on_skipped_callback"]
+DAG_CALLBACKS = ["on_success_callback", "on_failure_callback", "on_deadline_miss", "sla_miss_callback"]
+_RULES = [rule for rule in TriggerRule if rule is not TriggerRule.ALL_DONE_SETUP_SUCCESS]
+
+
+class Author:
+    """Each one has a few features that it uses all the time, since faults hide where those meet."""
+
+    def __init__(self, random):
+        self.random = random
+        self.habits = {}
+        self.graphs = 0
+
+    def uses(self, feature):
+        if feature not in self.habits:
+            self.habits[feature] = self.random.choice([0, 0, 0.15, 0.6])
+        return self.random.random() < self.habits[feature]
+
+    def maybe(self, feature, *values, otherwise=None):
+        return self.random.choice(values) if self.uses(feature) else otherwise
+
+    def dag(self, dag_id):
+        return _with_datasets(DagSpec(dag_id, f"{dag_id}.py", self.graph(), **self.schedule(), **self.options()))
+
+    def edit(self, spec):
+        """One part changes, and the others stay."""
+        match self.random.randrange(4):
+            case 0:
+                changes = {"graph": self.graph()}
+            case 1:
+                changes = self.options()
+            case 2 if spec.subscription:
+                changes = {"subscription": self.rules(spec.subscription.condition)}
+            case _:
+                changes = self.schedule()
+        return _with_datasets(replace(spec, **changes))
+
+    def options(self):
+        return {
+            "max_active_runs": self.random.choice([1, 1, 2, 4]),
+            "max_active_tasks": self.maybe("max_active_tasks", 1, 2, otherwise=16),
+            "paused_upon_creation": self.random.random() < 0.05,
+            "run_timeout": self.maybe("run_timeout", 5 * MINUTE),
+            "max_failures_in_a_row": self.maybe("max_failures_in_a_row", 1, 2, otherwise=0),
+            "deadline": self.maybe("deadline", MINUTE, 5 * MINUTE),
+            "slas": self.maybe("sla", {"t0": MINUTE}, otherwise={}),
+            "callbacks": self.maybe("callbacks", DAG_CALLBACKS, otherwise=[]),
+        }
+
+    def schedule(self):
+        timetable = self.maybe("ticks", TimetableSpec("delta", delta=5 * MINUTE), TimetableSpec("delta", delta=MINUTE))
+        if not timetable and self.uses("other ticks") and self.uses("ticks"):
+            timetable = self.random.choice([TimetableSpec("cron", "*/5 * * * *"), TimetableSpec("once")])
+        has_inputs = not timetable or self.uses("ticks and events")
+        return {
+            "timetable": timetable,
+            "start_date": timetable and START - 10 * MINUTE,
+            "catchup": self.uses("catchup"),
+            "subscription": self.rules(self.condition()) if has_inputs else None,
+        }
+
+    def condition(self):
+        if self.random.random() < 0.7:
+            name = self.maybe("files", *FEEDS) or self.maybe("pattern", PATTERN) or self.maybe("alias", ALIAS)
+            return name or self.random.choice(URIS)
+        first, second = self.condition(), self.condition()
+        is_simple = len(uris_in({"all": [first, second]})) <= 3 and first != second
+        return {self.random.choice(["all", "any"]): [first, second]} if is_simple else first
+
+    def rules(self, condition):
+        by_partition, debounce = self.uses("partitions"), self.maybe("debounce", MINUTE)
+        return Subscription(
+            condition,
+            batch=None if by_partition or "'all'" in str(condition) else self.maybe("batch", 1, 1, 2),
+            debounce=debounce,
+            max_wait=debounce and self.maybe("max_wait", 2 * MINUTE),
+            by_partition=by_partition,
+            expire=self.maybe("expire", 5 * MINUTE),
+            where=self.maybe("where", {"region": ["eu"]}, otherwise={}),
+            at="*/10 * * * *" if self.uses("at") and self.uses("at, which is slow") else None,
+            while_paused=self.maybe("while_paused", "latest", "drop", otherwise="hold"),
+        )
+
+    def graph(self):
+        tasks = {}
+        for number in range(self.random.choice([1, 1, 2, 2, 3, 4])):
+            task = tasks[f"t{number}"] = self.task(f"t{number}", list(tasks.values()))
+            for task_id in task.upstream:
+                tasks[task_id].downstream.append(task.task_id)
+        self.graphs += 1
+        return Graph(f"graph {self.graphs}", tasks)
+
+    def task(self, task_id, earlier):
+        upstream = [each.task_id for each in earlier if self.random.random() < 0.6]
+        expansion = None
+        if earlier and earlier[-1].expansion and self.uses("mapped groups"):
+            expansion = earlier[-1].expansion
+        elif self.uses("mapping"):
+            expansion = Expansion(task_id, {"task": upstream[-1:]} if upstream else self.random.randrange(3))
+        sensing = self.maybe("sensors", Sensing(5 * MINUTE), Sensing(MINUTE, soft_fail=True))
+        outlets = [self.maybe("outlets", *URIS), self.maybe("alias", ALIAS)]
+        return TaskSpec(
+            task_id,
+            upstream=upstream,
+            outlets=list(filter(None, outlets)),
+            trigger_rule=self.maybe("trigger rules", *_RULES, otherwise=TriggerRule.ALL_SUCCESS),
+            retries=self.maybe("retries", 1, 2, otherwise=0),
+            retry_delay=self.random.choice([0, MINUTE]),
+            timeout=self.maybe("timeout", MINUTE),
+            on_interrupt=self.maybe("on_interrupt", "fail", otherwise="rerun"),
+            is_empty=not sensing and not any(outlets) and self.uses("empty tasks"),
+            pool=self.maybe("pools", "small", otherwise="default_pool"),
+            pool_slots=self.maybe("pool_slots", 2, otherwise=1),
+            priority=self.random.randrange(2),
+            max_active_per_dag=self.maybe("max_active_per_dag", 1),
+            max_active_per_run=self.maybe("max_active_per_run", 1),
+            depends_on_past=self.uses("depends_on_past"),
+            callbacks=self.maybe("callbacks", TASK_CALLBACKS, otherwise=[]),
+            expansion=expansion,
+            sensing=sensing,
+            wait=self.wait() if sensing and self.random.random() < 0.5 else None,
+        )
+
+    def wait(self, resume=None):
+        if not self.uses("other DAGs"):
+            return Wait("file", "a file", resume=resume, is_check=bool(resume) and self.random.random() < 0.5)
+        arguments = {"dag_id": self.random.choice(DAG_IDS[:2]), "allowed": ["success"], "failed": [], "skipped": []}
+        return Wait(OTHER_DAG, "a DAG", arguments | self.random.choice([{}, {"task_ids": ["t0"]}]) | {"dates": [START]})
+
+
+def _with_datasets(spec):
+    inputs = uris_in(spec.subscription.condition) if spec.subscription else []
+    outlets = [uri for task in spec.graph.tasks.values() for uri in task.outlets]
+    return replace(spec, datasets={uri: _dataset(uri) for uri in inputs + outlets})
+
+
+def _dataset(uri):
+    if uri == URIS[1]:
+        return DatasetSpec(uri, expect_every=30 * MINUTE, callbacks=["on_late", "on_recover"])
+    return DatasetSpec(uri, files=FEEDS.get(uri))

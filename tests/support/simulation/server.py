@@ -1,0 +1,106 @@
+"""One life of a server: the real engine, with a disk that does each piece of work only when it is told to."""
+
+import asyncio
+import sqlite3
+from dataclasses import dataclass
+from typing import Any
+
+from evflow.core.effects import Kill, SetTimer, StartWait, StopWait, WatchFiles
+from evflow.core.inputs import Input
+from evflow.core.records import Launch
+from evflow.core.refusals import Refusal
+from evflow.server.engine import Engine, NotStored
+from evflow.store.database import Writer
+
+
+class Disk:
+    """Stands in for the writer's thread. Work is done first and reported later, so a crash can come in between."""
+
+    def __init__(self, db):
+        self.db = db
+        self.work = self.report = self.result = None
+
+    async def run(self, work):
+        self.work, self.report = work, asyncio.get_running_loop().create_future()
+        return await self.report
+
+    def do(self):
+        work, self.work = self.work, None
+        self.result = work(self.db)
+
+    def tell(self):
+        report, self.report = self.report, None
+        report.set_result(self.result)
+
+    def fail(self):
+        report, self.report, self.work = self.report, None, None
+        report.set_exception(sqlite3.OperationalError("database or disk is full"))
+
+
+@dataclass
+class Call:
+    input: Input
+    then: Any  # is given the reply, the Refusal or NotStored
+    insists: bool
+    reply: asyncio.Future | None = None
+
+
+class Server:
+    """All of this is lost in a crash."""
+
+    def __init__(self, db, core, before_launch):
+        self.disk = Disk(db)
+        self.engine = Engine(Writer(self.disk), core, self._perform)
+        self.task = asyncio.create_task(self.engine.run())
+        self._before_launch = before_launch
+        self.calls, self.to_repeat = [], []
+        self.timers, self.attempts, self.callbacks, self.waits, self.watches = {}, {}, {}, {}, {}
+        self.killed = set()
+        self.to_scan = {}  # the datasets whose files have yet to be looked at
+        self.is_started = False
+
+    def submit(self, input, then=None, *, insists=False):
+        self.calls.append(Call(input, then, insists, self.engine.submit(input)))
+
+    def repeat(self):
+        calls, self.to_repeat = self.to_repeat, []
+        for call in calls:
+            self.submit(call.input, call.then, insists=True)
+
+    async def turn(self):
+        """Let the engine go as far as it can without the disk, and hand out the replies."""
+        await asyncio.sleep(0)
+        while self.engine._is_broken and not self.disk.report and not self.task.done():  # noqa: ASYNC110
+            await asyncio.sleep(0)
+        if self.task.done():
+            self.task.result()
+        answered = [call for call in self.calls if call.reply.done()]
+        self.calls = [call for call in self.calls if not call.reply.done()]
+        for call in answered:
+            try:
+                result = call.reply.result()
+            except (Refusal, NotStored) as error:
+                result = error
+            if call.insists and isinstance(result, NotStored):
+                self.to_repeat.append(call)
+            elif call.then:
+                call.then(result)
+
+    def _perform(self, effect):
+        match effect:
+            case SetTimer(at=None):
+                self.timers.pop(effect.input, None)
+            case SetTimer():
+                self.timers[effect.input] = effect.at
+            case Launch():
+                self._before_launch(effect)
+                running = self.attempts if effect.callback_id is None else self.callbacks
+                running[effect.callback_id or effect.attempt_id] = effect
+            case Kill():
+                self.killed.add(effect.attempt_id)
+            case StartWait():
+                self.waits[effect.attempt_id] = effect
+            case StopWait():
+                self.waits.pop(effect.attempt_id, None)
+            case WatchFiles():
+                self.watches[effect.uri] = self.to_scan[effect.uri] = effect
