@@ -87,5 +87,6 @@ def callback_ended(state: State, report: CallbackEnded) -> None:
     if report.outcome is not Outcome.SUCCESS:
         owner = f"task {order.task_id}" if order.task_id else (order.alert or {}).get("uri", "the DAG")
         where = f"{order.run.dag_id} {order.run.run_id}".rstrip()
-        text = f"{where}: the {order.callback} of {owner} failed: {report.reason}"
+        count = f"; it has been interrupted {callback.crashes} times" if callback.crashes > MAX_CRASHES else ""
+        text = f"{where}: the {order.callback} of {owner} failed: {report.reason}{count}"
         state.emit(Notice(text, is_warning=True))

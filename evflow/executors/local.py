@@ -104,6 +104,8 @@ async def _execute(process: Process, launch: Launch, link: AttemptLink) -> Repor
             elif isinstance(message, Request):
                 process.send(await link.answer(message))
     except ProcessEnded as ending:
-        outcome = Outcome.INTERRUPTED if ending.exit_code in (None, -signal.SIGTERM) else Outcome.FAILED
+        # A task that is killed has its retries, but a callback would never run again.
+        blameless = [None, -signal.SIGTERM, *([-signal.SIGKILL] if launch.callback else [])]
+        outcome = Outcome.INTERRUPTED if ending.exit_code in blameless else Outcome.FAILED
         return Report(AttemptEnded(launch.attempt_id, outcome, f"its process {ending}"))
     return message
