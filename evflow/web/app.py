@@ -8,6 +8,8 @@ from contextlib import asynccontextmanager
 from http import HTTPStatus
 
 from aiohttp import web
+from aiohttp.http import HttpProcessingError
+from aiohttp.log import server_logger
 from aiohttp.typedefs import Handler
 
 from evflow.core import refusals
@@ -72,13 +74,21 @@ async def serving(
     app.router.add_get("/health", health)  # where Airflow has it too
     app.router.add_get("/metrics", metrics.routes[0].handle)  # where Prometheus looks by default
     scopes |= dict.fromkeys(route.handler for route in pages.add_to(app, link, gate.may_read))
-    runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
+    server_logger.addFilter(_without_traceback)
+    runner = web.AppRunner(app, access_log=None, shutdown_timeout=1, auto_decompress=False)
     await runner.setup()
     try:
         await web.SockSite(runner, listener, backlog=1024).start()
         yield
     finally:
         await runner.cleanup()
+
+
+def _without_traceback(record: logging.LogRecord) -> bool:
+    """What is not HTTP, or has too long a line, is the client's fault. The error's text may quote a token."""
+    if record.exc_info and isinstance(error := record.exc_info[1], HttpProcessingError):
+        record.msg, record.exc_info = f"{record.msg}: it is not valid HTTP ({type(error).__name__}).", None
+    return True
 
 
 async def _problem(request: web.Request, error: Exception) -> Problem:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from aiohttp import web
 
 from evflow.core.refusals import Overloaded
-from evflow.web.reading import Values
+from evflow.web.reading import BODY_BYTES, Values
 
 MAX_WAITING_ITEMS = 20_000
 MAX_WAITING_BYTES = 64 * 2**20
@@ -28,7 +28,7 @@ def admitted(request: web.Request, body: Values) -> Iterator[None]:
     if request.method == "GET":
         yield
         return
-    intake, items, size = request.app[INTAKE], len(body.get("events", ())) or 1, request.content.total_bytes
+    intake, items, size = request.app[INTAKE], len(body.get("events", ())) or 1, request.get(BODY_BYTES, 0)
     if intake.items + items > MAX_WAITING_ITEMS or intake.size + size > MAX_WAITING_BYTES:
         raise Overloaded("Requests are coming faster than the server can store them. Nothing was stored; try again.")
     intake.items += items

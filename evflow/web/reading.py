@@ -6,6 +6,7 @@ filter would give a wrong answer.
 
 import json
 import re
+import zlib
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
@@ -18,6 +19,8 @@ from evflow.core.names import MAX_LABEL_LENGTH, clean_label, did_you_mean
 from evflow.core.plain import Json
 from evflow.protocol.documents import MAX_DEPTH, MAX_DOCUMENT_BYTES, check_json, without_repeats
 from evflow.web.http import Problem
+
+BODY_BYTES = web.RequestKey("body_bytes", int)  # once decompressed
 
 _LARGEST_INTEGER = 2**63 - 1
 _JSON_NAMES = {dict: "an object", list: "an array", str: "a string", bool: "true or false", type(None): "null"}
@@ -173,26 +176,40 @@ def _from_query(name: str, field: Field, texts: list[str]) -> Json:
 
 async def read_body(request: web.Request, fields: Fields) -> Values:
     """A JSON object, whatever content type it was sent under."""
-    too_large = Problem(413, f"The body is larger than the limit of {MAX_DOCUMENT_BYTES:,} bytes.")
-    if (request.content_length or 0) > MAX_DOCUMENT_BYTES:
-        raise too_large
+    data = await _read_bytes(request)
+    request[BODY_BYTES] = len(data)
     try:
-        data = await request.read()
         members = json.loads(data, object_pairs_hook=without_repeats) if data.strip() else {}
         check_json("it", members)
-    except web.HTTPRequestEntityTooLarge:
-        raise too_large from None
     except RecursionError:
         raise Problem(400, f"The body is nested more than {MAX_DEPTH} levels deep.") from None
     except UnicodeError:
         advice = "Send it as UTF-8; in PowerShell, with -ContentType 'application/json; charset=utf-8'."
         raise Problem(400, f"The body is not valid JSON, as it is not in UTF-8 or UTF-16. {advice}") from None
-    except (ValueError, web.RequestPayloadError) as error:
+    except ValueError as error:
         raise Problem(400, f"The body is not valid JSON: {error}.") from None
     if not isinstance(members, dict):
         raise Problem(400, f"The body must be a JSON object, not {_json_name(type(members))}.")
     refuse_unknown("field", members, fields)
     return _read(members, fields, "The body needs the field")
+
+
+async def _read_bytes(request: web.Request) -> bytes:
+    """Left to aiohttp, all of a compressed body would be expanded, on the loop, even after it was refused."""
+    too_large = Problem(413, f"The body is larger than the limit of {MAX_DOCUMENT_BYTES:,} bytes.")
+    if (request.content_length or 0) > MAX_DOCUMENT_BYTES:
+        raise too_large
+    try:
+        data = await request.read()
+        if request.headers.get("Content-Encoding", "").lower() in ("gzip", "deflate"):
+            data = zlib.decompressobj(zlib.MAX_WBITS | 32).decompress(data, MAX_DOCUMENT_BYTES + 1)  # either header
+    except web.HTTPRequestEntityTooLarge:
+        raise too_large from None
+    except (zlib.error, web.RequestPayloadError) as error:
+        raise Problem(400, f"The body is not encoded as its headers say: {error}.") from None
+    if len(data) > MAX_DOCUMENT_BYTES:
+        raise too_large
+    return data
 
 
 def _read(given: dict[str, Json], fields: Fields, needs: str) -> Values:

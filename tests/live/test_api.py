@@ -2,6 +2,7 @@ import base64
 import gzip
 import json
 import subprocess
+import zlib
 
 import pytest
 
@@ -59,6 +60,13 @@ def test_a_bad_post_names_its_cause_and_stores_nothing(server, body, status, cau
     assert (got, problem["status"]) == (status, status)
     assert cause in problem["detail"]
     assert len(server.events()) == before
+
+
+@pytest.mark.parametrize(("encoding", "compress"), [("gzip", gzip.compress), ("deflate", zlib.compress)])
+def test_a_body_may_be_compressed(server, encoding, compress):
+    body, headers = event(extra={"rows": 31}), {"Content-Encoding": encoding}
+    assert server.call("POST", "datasets/events", compress(body), headers)["extra"] == {"rows": 31}
+    assert "not encoded as its headers say" in server.request("POST", "datasets/events", body, headers)[1]["detail"]
 
 
 def test_the_size_limit_counts_what_a_compressed_body_expands_to(server):
