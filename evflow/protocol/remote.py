@@ -33,6 +33,7 @@ class Grant:
     log_size: int
     log_limit: int
     parse_timeout_s: float
+    base_url: str  # for links to the server
 
 
 @dataclass

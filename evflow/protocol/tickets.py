@@ -1,8 +1,10 @@
 """All that an engine carries to another machine, and how a process there acts on it."""
 
 import json
+import socket
 import subprocess
 import sys
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from evflow.exceptions import EvflowError
@@ -23,16 +25,46 @@ class Ticket:
         return {"EVFLOW_TICKET": self.name, "EVFLOW_TICKET_SERVER": self.server, "EVFLOW_TICKET_TOKEN": self.token}
 
 
+class _Runner:
+    """A runner's process, which takes the end of its input for its caller's death."""
+
+    def __init__(self) -> None:
+        self._connection, theirs = socket.socketpair()
+        with theirs:
+            command = [sys.executable, *RUNNER[1:], "--attached"]
+            self._process = subprocess.Popen(command, stdin=theirs, start_new_session=True)  # Ctrl-C is the caller's
+
+    def run(self, ticket: tuple[str, str, str]) -> bool:
+        """False if the runner has ended without an answer."""
+        answer = b""
+        try:
+            with suppress(ConnectionError), self._connection.makefile("rb") as answers:
+                self._connection.sendall(f"{json.dumps(ticket)}\n".encode())
+                answer = answers.readline()
+        finally:
+            if not answer:
+                self._connection.close()
+                self._process.wait()
+        if not answer:
+            return False
+        _idle_runners.append(self)
+        if problem := json.loads(answer):
+            raise EvflowError(problem)
+        return True
+
+
+_idle_runners: list[_Runner] = []  # since starting one takes much longer than a short task; each ends after a while
+
+
 def run_ticket(name: str, server: str, token: str) -> None:
     """For an engine's worker to call. It blocks until the attempt is over, and the task dies if the caller does.
 
     How the task ended is between the runner and the server. This raises only if the runner could not do its part.
     """
-    variables = json.dumps(Ticket(name, server, token).environment)
-    command = [sys.executable, *RUNNER[1:], "--attached"]
-    # The runner takes the end of its input for the caller's death. Ctrl-C is for the caller alone.
-    with subprocess.Popen(command, stdin=subprocess.PIPE, bufsize=0, start_new_session=True) as runner:
-        assert runner.stdin
-        runner.stdin.write(f"{variables}\n".encode())
-        if code := runner.wait():
-            raise EvflowError(f"The runner of {name} exited with code {code}; the worker's output says why.")
+    ticket = name, server, token
+    with suppress(IndexError):
+        while not _idle_runners.pop().run(ticket):
+            pass  # however far that one came, another delivery does no harm
+        return
+    if not _Runner().run(ticket):
+        raise EvflowError(f"The runner of {name} has died; the worker's output may say why.")

@@ -1,1 +1,1 @@
-"""Runs one attempt on another machine, with the same worker processes as the server has."""
+"""Runs attempts on another machine, with the same worker processes as the server has."""

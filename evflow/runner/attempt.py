@@ -2,10 +2,10 @@
 
 import asyncio
 import json
+import os
 import time
 from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
 
 from evflow.core import plain
 from evflow.core.inputs import AttemptEnded
@@ -14,11 +14,10 @@ from evflow.core.records import Launch
 from evflow.core.states import Outcome
 from evflow.exceptions import EvflowError
 from evflow.executors.local import GRACE_S, LocalExecutor
-from evflow.executors.workers import Workers
 from evflow.protocol.remote import Ending, Grant, heartbeat_pause_s
-from evflow.runner import code
 from evflow.runner.client import Client, Gone, Unanswered
 from evflow.runner.link import RemoteLink, as_body
+from evflow.runner.workplace import Workplace
 from evflow.server.log_cuts import LogCutter
 
 _LEASES_TO_REPORT = 10  # a result is worth keeping for a server that is away, since the task need not be repeated
@@ -26,13 +25,12 @@ _SHORT_TASK_S = 0.05  # one that ends by then needs no heartbeat to say that it 
 
 
 class RemoteAttempt:
-    def __init__(self, client: Client, grant: Grant, scratch: Path) -> None:
+    def __init__(self, client: Client, grant: Grant, workplace: Workplace) -> None:
         self._client = client
         self._grant = grant
-        self._scratch = scratch
-        self._link = RemoteLink(client, scratch / "log", grant.log_size)
+        self._workplace = workplace
+        self._link = RemoteLink(client, workplace.scratch / f"{client.ticket.name}.log", grant.log_size)
         self._loop = asyncio.get_running_loop()
-        self._workers: Workers | None = None
         self._executor: LocalExecutor | None = None
         self._callback: asyncio.Task[AttemptEnded] | None = None
         self._lapse: asyncio.TimerHandle | None = None
@@ -41,22 +39,30 @@ class RemoteAttempt:
         self._abandoned: str | None = None  # why
 
     async def run(self, claimed_at: float) -> None:
-        """Raises EvflowError if the server could not be told how it ended."""
+        """Raises Gone, or EvflowError if the server could not be told how it ended."""
         cutter = LogCutter(self._grant.log_limit)
         helpers = [asyncio.create_task(each) for each in (self._beat(), self._follow_log(), cutter.run())]
+        is_tidy = False  # whether no import can still be under way
         try:
             async with self._patience:
                 self._renew(claimed_at)
-                with cutter.watching(self._link.log_path), suppress(Gone):
-                    if callback := await self._report(await self._run_task()):
-                        await self._report(await self._run_callback(callback), is_callback=True)
+                with cutter.watching(self._link.log_path):
+                    if callback := await self._report(report := await self._run_task()):
+                        await self._report(report := await self._run_callback(callback), is_callback=True)
+                    is_tidy = report.pid is not None or report.outcome is Outcome.SUCCESS
         except TimeoutError:
             raise EvflowError(f"the server was never told how the attempt ended: {self._abandoned}") from None
         finally:
             for helper in helpers:
                 helper.cancel()
-            if self._workers:
-                await self._workers.close()
+            if self._lapse:
+                self._lapse.cancel()
+            if self._executor:
+                self._executor.release(self._grant.launch.attempt_id)
+            if not is_tidy:
+                await self._workplace.close()
+            with suppress(FileNotFoundError):
+                os.unlink(self._link.log_path)
 
     def abandon(self, reason: str, patience_s: float = GRACE_S + 5) -> None:
         """Stop the task, through no fault of its own, and give up on reporting that after a while."""
@@ -77,15 +83,16 @@ class RemoteAttempt:
     async def _run_task(self) -> AttemptEnded:
         launch = self._grant.launch
         try:
-            self._link.dag_folder = folder = await code.dag_folder(self._client, self._scratch)
-        except OSError as error:
+            self._link.dag_folder, workers = await self._workplace.prepare(self._client, self._grant)
+        except Gone:
+            raise
+        except (EvflowError, OSError) as error:
             return AttemptEnded(launch.attempt_id, Outcome.FAILED, f"the worker cannot get the DAG's code: {error}")
         report = AttemptEnded(launch.attempt_id, Outcome.UNSTARTED)
         if not self._is_stopping:
-            roster, address = self._scratch / "workers", self._client.ticket.server
-            self._workers = Workers(folder, roster, self._grant.parse_timeout_s, address)
-            self._workers.answer = self._link.answer
-            self._executor = LocalExecutor(self._workers)
+            workers.answer = self._link.answer
+            workers.forget(launch.file)  # nothing here tells when what an earlier import has read is out of date
+            self._executor = LocalExecutor(workers)
             self._executor.expect(launch)
             report = await self._executor.run(launch, self._link)
         if report.outcome is Outcome.UNSTARTED and self._is_stopping:

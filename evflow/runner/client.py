@@ -1,4 +1,4 @@
-"""A runner's calls to the server. The standard library's client, since a runner starts for every attempt."""
+"""A runner's calls to the server. The standard library's client, since a runner may start for a single attempt."""
 
 import asyncio
 import http.client

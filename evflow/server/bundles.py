@@ -6,6 +6,7 @@ import io
 import os
 import zipfile
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -75,7 +76,11 @@ class Bundles:
 
 
 def _pack(files: dict[str, str], dag_folder: str) -> Bundle:
-    sizes = {name: os.path.getsize(path) for name, path in files.items() if os.access(path, os.R_OK)}
+    """Without the files that cannot be read or have just been deleted, since most tasks do not need them."""
+    sizes = {}
+    for name, path in files.items():
+        with suppress(FileNotFoundError):
+            sizes[name] = os.path.getsize(path)
     if (total := sum(sizes.values())) > MAX_BUNDLE_BYTES:
         raise EvflowError(
             f"the DAG folder holds {total:,} bytes, and at most {MAX_BUNDLE_BYTES:,} are sent to a worker; "
@@ -85,8 +90,9 @@ def _pack(files: dict[str, str], dag_folder: str) -> Bundle:
     with zipfile.ZipFile(output, "w") as archive:
         archive.comment = os.fsencode(dag_folder)
         for name in sizes:
-            entry = zipfile.ZipInfo(name)
-            entry.external_attr = (0o700 if os.stat(files[name]).st_mode & 0o100 else 0o600) << 16
-            archive.writestr(entry, Path(files[name]).read_bytes(), zipfile.ZIP_DEFLATED, 1)
+            with suppress(FileNotFoundError, PermissionError):
+                entry = zipfile.ZipInfo(name)
+                entry.external_attr = (0o700 if os.stat(files[name]).st_mode & 0o100 else 0o600) << 16
+                archive.writestr(entry, Path(files[name]).read_bytes(), zipfile.ZIP_DEFLATED, 1)
     data = output.getvalue()
     return Bundle(hashlib.sha256(data).hexdigest(), data)

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import pkgutil
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 
 from evflow.core.states import Outcome
 from evflow.exceptions import EvflowError
@@ -30,6 +31,7 @@ class Depot:
         self._leases = leases  # of all engines, by ticket
         self._courier: Courier | None = None
         self._has_tried = asyncio.Event()
+        self._outage = asyncio.Event()  # set, and then replaced, whenever the courier reports one
 
     async def build(self) -> Courier:
         def build() -> Courier:
@@ -56,8 +58,10 @@ class Depot:
         task = launch.run.dag_id, launch.run.run_id, launch.task_id, launch.map_index, launch.try_number
         parcel = Parcel(lease.ticket, *task, placement.queue, placement.config)
         await self._has_tried.wait()
-        sends, failures = 0, 0
+        leases, failures = 1, 0
         while lease.runner is None:
+            if is_doubtful := self.problem is not None:
+                lease.delayed(f"it cannot be sent: {self.problem}")
             try:
                 await self._send(parcel)
             except Refused as refusal:
@@ -65,16 +69,19 @@ class Depot:
                     lease.revoke(Outcome.FAILED, _in_words(refusal))
                 return
             except Exception as error:
-                self.reachable(_in_words(error))
+                self._note(_in_words(error))
                 lease.delayed(f"it cannot be sent: {self.problem}")
                 failures += 1
                 await asyncio.sleep(min(failures / 2, _LONGEST_PAUSE_S))
             else:
-                self.reachable()
-                if failures:
+                self._note(None)
+                if failures or is_doubtful:
                     lease.delayed(None)
-                sends, failures = sends + 1, 0
-                await asyncio.sleep(self._settings.lease * min(2 ** (sends - 1), _MOST_LEASES_BETWEEN_SENDS))
+                patience_s = leases * self._settings.lease
+                leases, failures = min(2 * leases, _MOST_LEASES_BETWEEN_SENDS), 0
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(patience_s):
+                        await self._outage.wait()  # an engine that was down may have lost it
 
     async def withdraw(self, name: str) -> None:
         try:
@@ -107,6 +114,12 @@ class Depot:
             lease.revoke(Outcome.INTERRUPTED, _storable(reason))
 
     def reachable(self, problem: str | None = None) -> None:
+        self._note(problem and _storable(problem))
+        if problem:
+            self._outage.set()
+            self._outage = asyncio.Event()
+
+    def _note(self, problem: str | None) -> None:
         if problem and not self.problem:
             log.warning("The executor %s cannot be reached, so its tasks wait: %s", self._executor, problem)
         elif self.problem and not problem:

@@ -106,8 +106,8 @@ class Lease:
             if self._log_size is None:
                 await self._engine.submit(AttemptClaimed(self.launch.attempt_id, runner, claim.host, self._lease_s))
                 self._log_size = await asyncio.to_thread(_begin_log, self._link.log_path, not self.launch.resumption)
-        settings = self._settings
-        return Grant(self.launch, self._lease_s, self._log_size, settings.max_log_mb * 10**6, settings.parse_timeout)
+        log_limit, base_url = self._settings.max_log_mb * 10**6, os.environ.get("EVFLOW_BASE_URL", self.ticket.server)
+        return Grant(self.launch, self._lease_s, self._log_size, log_limit, self._settings.parse_timeout, base_url)
 
     async def heartbeat(self, beat: Heartbeat) -> bool:
         self._renew()

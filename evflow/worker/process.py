@@ -132,7 +132,10 @@ class WorkerProcess:
             return
 
         self._is_helper = False
-        self._roster.enrol()
+        try:
+            self._roster.enrol()
+        except FileNotFoundError:  # the helper has ended all workers meanwhile
+            os._exit(0)
         signal.set_wakeup_fd(-1)
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         for inherited in (self._channel, *self._wake_ups):
