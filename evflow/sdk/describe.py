@@ -140,6 +140,7 @@ def _display(task: BaseOperator) -> dict[str, plain.Json]:
     """Nothing here may change from one import to the next, or each would make a new graph."""
     kind = getattr(task, "operator_class", type(task))
     doc = next(filter(None, map(vars(task).get, ["doc_md", "doc", "doc_rst", "doc_json", "doc_yaml"])), None)
+    other_dag = getattr(task, "trigger_dag_id", None) or getattr(task, "external_dag_id", None)
     of_dag = list(task.dag.params._params.values())
     shown = {
         "module": kind.__module__,
@@ -152,6 +153,7 @@ def _display(task: BaseOperator) -> dict[str, plain.Json]:
         "params": {str(name): each._describe() for name, each in task.params._params.items() if each not in of_dag},
         "queue": str(task.queue),
         "labels": task._labels,
+        "other_dag": other_dag if isinstance(other_dag, str) else None,
     }
     return {name: value for name, value in shown.items() if value}
 

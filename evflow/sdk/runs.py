@@ -7,7 +7,7 @@ import socket
 from collections.abc import Iterable
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
-from urllib.parse import quote
+from urllib.parse import quote, urlencode
 
 import pendulum
 
@@ -194,9 +194,9 @@ class TaskInstance(_View):
     @property
     def log_url(self) -> str:
         server = os.environ.get("EVFLOW_BASE_URL", "").rstrip("/")
-        run = f"{server}/api/v1/dags/{self.dag_id}/dagRuns/{quote(self.run_id)}"
-        index = "" if self.map_index == NOT_MAPPED else f"?map_index={self.map_index}"
-        return f"{run}/taskInstances/{self.task_id}/logs/{self.try_number}{index}"
+        index = {} if self.map_index == NOT_MAPPED else {"index": self.map_index}
+        place = {"run": self.run_id, "task": self.task_id, **index, "try": self.try_number}
+        return f"{server}/dags/{quote(self.dag_id)}/run?{urlencode(place)}"
 
     def refresh_from_db(self) -> None:
         self._known = None

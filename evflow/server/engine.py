@@ -65,6 +65,8 @@ class Engine:
         self.meters = Meters()
         self.fault: str | None = None  # why the last commit failed, if it did
         self.news = asyncio.Event()  # set, and then replaced, by each commit that has an event or a run's new state
+        self.commits = 0  # that changed anything
+        self.committed = asyncio.Event()  # set for a moment by each of them
 
     @property
     def state(self) -> State:
@@ -149,6 +151,9 @@ class Engine:
 
         if changes:
             self.fault = None
+            self.commits += 1
+            self.committed.set()
+            self.committed.clear()
         if any(isinstance(change, (Event, RunChange)) for change in changes.values()):
             self.news.set()
             self.news = asyncio.Event()

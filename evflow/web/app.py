@@ -24,6 +24,7 @@ from evflow.web.http import BACKEND, PREFIX, Problem, ProblemView, reply
 from evflow.web.intake import INTAKE, Intake
 from evflow.web.openapi import ROUTES
 from evflow.web.ui import pages
+from evflow.web.ui.routes import UI_ROUTES
 
 log = logging.getLogger(__name__)
 
@@ -49,7 +50,7 @@ async def serving(
     """With no token, anyone on this machine may call."""
     (health,) = (route.handle for route in ROUTES if route.is_public)
     gate = access.Gate(backend.engine, token)
-    scopes: dict[Handler, Scope | None] = {route.handle: route.needed_scope for route in ROUTES}
+    scopes: dict[Handler, Scope | None] = {route.handle: route.needed_scope for route in (*ROUTES, *UI_ROUTES)}
 
     @web.middleware
     async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
@@ -69,7 +70,7 @@ async def serving(
     app[INTAKE] = Intake()
     app[stream.OPEN] = set()
     app.on_shutdown.append(stream.end_all)
-    app.add_routes(definition for route in ROUTES for definition in route.definitions())
+    app.add_routes(definition for route in (*ROUTES, *UI_ROUTES) for definition in route.definitions())
     app.router.add_post(runners.PATH, runners.handle)
     app.router.add_get("/health", health)  # where Airflow has it too
     app.router.add_get("/metrics", metrics.routes[0].handle)  # where Prometheus looks by default

@@ -31,7 +31,7 @@ _ORDERS: dict[str, Callable[[LiveDag], Any]] = {
     "next_dagrun": lambda dag: dag.next_interval,
     "last_parsed_time": lambda dag: dag.definition.changed_at,
 }
-_FILTERS = {**paging(_ORDERS), "tags": many(TEXT), "only_active": flag(True), "dag_id_pattern": TEXT}
+FILTERS = {**paging(_ORDERS), "tags": many(TEXT), "only_active": flag(True), "dag_id_pattern": TEXT}
 _MASK = {"update_mask": many(choice(["is_paused"]))}
 _PAUSE = {"is_paused": required(FLAG)}
 
@@ -101,33 +101,33 @@ def requested_dag(call: Call) -> LiveDag:
     return dag
 
 
-@routes("GET", "/dags", query={**_FILTERS, "paused": FLAG, **narrowing(DagView)}, lists="dags")
+@routes("GET", "/dags", query={**FILTERS, "paused": FLAG, **narrowing(DagView)}, lists="dags")
 async def list_dags(call: Call) -> Page[DagView]:
     """List DAGs."""
-    dags, total = _page(call)
-    return [_view(call, dag) for dag in dags], total
+    dags, total = requested_page(call)
+    return [dag_view(call, dag) for dag in dags], total
 
 
-@routes("PATCH", "/dags", query={**_FILTERS, **_MASK, "dag_id_pattern": required(TEXT)}, body=_PAUSE, lists="dags")
+@routes("PATCH", "/dags", query={**FILTERS, **_MASK, "dag_id_pattern": required(TEXT)}, body=_PAUSE, lists="dags")
 async def pause_dags(call: Call) -> Page[DagView]:
     """Pause or unpause a page of DAGs. The pattern ~ means all."""
-    dags, total = _page(call)
+    dags, total = requested_page(call)
     changes = [SetPaused(dag.dag_id, call.body["is_paused"]) for dag in dags if dag.record.is_active]
     await asyncio.gather(*map(call.submit, changes))
-    return [_view(call, dag) for dag in dags], total
+    return [dag_view(call, dag) for dag in dags], total
 
 
 @routes("GET", DAG, query=narrowing(DagView))
 async def get_dag(call: Call) -> DagView:
     """Get a DAG."""
-    return _view(call, requested_dag(call))
+    return dag_view(call, requested_dag(call))
 
 
 @routes("PATCH", DAG, query=_MASK, body=_PAUSE)
 async def pause_dag(call: Call) -> DagView:
     """Pause or unpause a DAG."""
     await call.submit(SetPaused(call.path["dag_id"], call.body["is_paused"]))
-    return _view(call, requested_dag(call))
+    return dag_view(call, requested_dag(call))
 
 
 @routes("GET", f"{DAG}/details", query=narrowing(DagDetailView))
@@ -136,7 +136,7 @@ async def get_dag_details(call: Call) -> DagDetailView:
     dag = requested_dag(call)
     spec = dag.spec
     return {
-        **_view(call, dag),
+        **dag_view(call, dag),
         "timezone": spec.timezone,
         "catchup": spec.catchup,
         "concurrency": spec.max_active_tasks,
@@ -177,7 +177,7 @@ def _file_token(file: str) -> str:
     return hashlib.sha256(os.fsencode(file)).hexdigest()[:32]
 
 
-def _page(call: Call) -> Page[LiveDag]:
+def requested_page(call: Call) -> Page[LiveDag]:
     query = call.query
     pattern, tags = query.get("dag_id_pattern", "").lower().removeprefix(ALL), set(query.get("tags", ()))
     dags = [
@@ -191,7 +191,7 @@ def _page(call: Call) -> Page[LiveDag]:
     return page_of(query, dags, _ORDERS)
 
 
-def _view(call: Call, dag: LiveDag) -> DagView:
+def dag_view(call: Call, dag: LiveDag) -> DagView:
     spec, tasks = dag.spec, dag.spec.graph.tasks.values()
     start, end, due = (*dag.next_interval, dag.next_due) if dag.next_interval and dag.record.is_active else [None] * 3
     return {

@@ -136,7 +136,7 @@ async def list_events(call: Call) -> Page[EventView]:
         listing.where(f"{name} = ?", call.query.get(name))
     if uri := call.query.get("dataset_uri"):
         listing.where("dataset_id = ?", known_dataset(call.state, uri).record.id)
-    return await _page(call, listing)
+    return await event_page(call, listing)
 
 
 @routes("GET", f"{RUN}/upstreamDatasetEvents", query={"limit": integer(1), "offset": integer()}, lists="dataset_events")
@@ -144,10 +144,10 @@ async def list_run_events(call: Call) -> Page[EventView]:
     """List the events that started a run: all, unless there is a limit."""
     listing = Listing("id", call.query.get("limit", -1), call.query.get("offset", 0), most_bytes=MAX_PAGE_BYTES)
     listing.where("id IN (SELECT event_id FROM run_events WHERE run = ?)", (await requested_run(call)).id)
-    return await _page(call, listing)
+    return await event_page(call, listing)
 
 
-async def _page(call: Call, listing: Listing) -> Page[EventView]:
+async def event_page(call: Call, listing: Listing) -> Page[EventView]:
     details, total = await call.backend.store.read(queries.list_events, listing)
     return [_view(call.state, detail) async for detail in paced(details)], total
 

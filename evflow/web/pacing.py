@@ -13,7 +13,7 @@ from evflow.web.http import reply
 
 Item = TypeVar("Item")
 
-_TURN_S = 0.002
+_TURN_S = 0.0005
 
 
 async def paced(items: Iterable[Item]) -> AsyncIterator[Item]:

@@ -71,6 +71,7 @@ class Route:
     scope: Scope | None = None  # by default, read for a GET and admin for all else
     is_public: bool = False
     streams: bool = False  # whether its reply is server-sent events
+    prefix: str = PREFIX
 
     @property
     def needed_scope(self) -> Scope | None:
@@ -79,7 +80,7 @@ class Route:
     def definitions(self) -> Iterator[web.RouteDef]:
         pattern = PATH_PARAMETER.sub(lambda found: f"{{{found[1]}:{_PATTERNS.get(found[1], '[^/]+')}}}", self.path)
         for ending in ("", "/"):
-            yield web.route(self.method, PREFIX + pattern + ending, self.handle)
+            yield web.route(self.method, self.prefix + pattern + ending, self.handle)
 
     async def handle(self, request: web.Request) -> web.StreamResponse:
         query = read_query(request, self.query)
@@ -97,9 +98,12 @@ class Route:
 
 
 class Routes(list[Route]):
+    def __init__(self, prefix: str = PREFIX) -> None:
+        self._prefix = prefix
+
     def __call__(self, method: str, *paths: str, **options: Any) -> Callable[[Handler], Handler]:
         def declare(handler: Handler) -> Handler:
-            self.extend(Route(method, path, handler, **options) for path in paths)
+            self.extend(Route(method, path, handler, prefix=self._prefix, **options) for path in paths)
             return handler
 
         return declare

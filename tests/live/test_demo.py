@@ -5,6 +5,7 @@ import sqlite3
 import subprocess
 import sys
 import zipfile
+from urllib.request import urlopen
 from contextlib import closing
 from pathlib import Path
 
@@ -74,3 +75,4 @@ def test_the_demo_from_a_wheel(project, tmp_path):
     assert subprocess.check_output(where, env=project.env, text=True).startswith(str(tmp_path))
     project.cli("init")
     play_demo(project.start())
+    assert urlopen(f"http://127.0.0.1:{project.port}/ui/static/views/map.js").status == 200

@@ -211,7 +211,7 @@ def test_webhook(project, site):
         "dataset": None,
         "state": "failed",
         "reason": 'ValueError: <!channel> "***"',
-        "log_url": f"http://127.0.0.1:{project.port}/api/v1/{run_path(run)}/taskInstances/t/logs/1",
+        "log_url": f"http://127.0.0.1:{project.port}/dags/d/run?run=r&task=t&try=1",
     }
     assert json.loads(of_run.body)["text"].startswith("d failed in r: ")
     assert (json.loads(own.body), own.headers["Authorization"]) == ({"why": 'ValueError: <!channel> "***"'}, LOGIN)

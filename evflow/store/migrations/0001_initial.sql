@@ -123,6 +123,7 @@ CREATE TABLE runs (
 ) STRICT;
 CREATE INDEX unfinished_runs ON runs (id) WHERE ended_at IS NULL;
 CREATE INDEX runs_by_graph ON runs (graph_id);
+CREATE INDEX failed_runs ON runs (ended_at) WHERE state = 'failed';
 CREATE INDEX runs_by_partition ON runs (dag_id, partition) WHERE partition IS NOT NULL;
 
 CREATE TABLE run_changes (

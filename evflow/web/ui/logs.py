@@ -1,0 +1,66 @@
+"""Finding a place in a long log. The REST route then reads from there."""
+
+import asyncio
+from contextlib import suppress
+from pathlib import Path
+
+from evflow.core.plain import Json
+from evflow.core.records import NOT_MAPPED
+from evflow.server import log_cuts
+from evflow.store import queries
+from evflow.web.instances import INSTANCE, requested_instance
+from evflow.web.reading import integer, required, text
+from evflow.web.routing import Call, Routes
+from evflow.web.ui import PREFIX
+
+routes = Routes(PREFIX)
+
+_MOST_MATCHES = 100
+_CHUNK_BYTES = 2**16  # each call on a chunk keeps the loop from running
+_CONTEXT_BYTES = 120
+
+
+@routes(
+    "GET",
+    f"{INSTANCE}/log",
+    query={"try_number": required(integer(1)), "map_index": integer(NOT_MAPPED), "find": text(200)},
+)
+async def survey_log(call: Call) -> Json:
+    task = (await requested_instance(call)).instance
+    which = task.run, task.task_id, task.map_index, call.query["try_number"]
+    if attempt := await call.backend.store.read(queries.find_attempt, *which):
+        with suppress(FileNotFoundError):
+            return await asyncio.to_thread(_survey, call.backend.home.log_path(attempt.log_id), call.query.get("find"))
+    return {"size": 0, "matches": []}
+
+
+def _survey(path: Path, wanted: str | None) -> Json:
+    """Offsets count what has been cut out, as the REST route's do."""
+    with log_cuts.cutting, path.open("rb") as file:
+        size, missing = file.seek(0, 2), log_cuts.bytes_missing(file.fileno())
+    matches = find(path, wanted.encode()) if wanted else []
+    for match in matches:
+        match["offset"] += missing if match["offset"] > log_cuts.KEPT_BYTES else 0
+    return {"size": size + missing, "matches": matches}
+
+
+def find(path: Path, wanted: bytes) -> list[Json]:
+    """The first places that have it, whatever the case of its ASCII letters, and one for each line."""
+    matches: list[Json] = []
+    start, wanted = 0, wanted.lower()
+    with path.open("rb") as file:
+        while len(matches) < _MOST_MATCHES:
+            file.seek(start)
+            chunk = file.read(_CHUNK_BYTES)
+            if (index := chunk.lower().find(wanted)) >= 0:
+                offset = start + index
+                file.seek(max(offset - _CONTEXT_BYTES, 0))
+                before = file.read(min(offset, _CONTEXT_BYTES)).rpartition(b"\n")[2]
+                rest = file.readline(len(wanted) + _CONTEXT_BYTES)
+                matches.append({"offset": offset, "text": (before + rest).rstrip().decode(errors="replace")})
+                start = offset + len(rest)
+            elif len(chunk) == _CHUNK_BYTES:
+                start += _CHUNK_BYTES - len(wanted) + 1
+            else:
+                break
+    return matches
