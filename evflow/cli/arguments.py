@@ -56,6 +56,9 @@ def _project(commands: _Commands) -> None:
     add("--parse-timeout", metavar="SECONDS", help="how long a DAG file may take to import (default: 30)")
     add("--retention-days", metavar="N", help="remove runs, events and logs older than this (default: keep them all)")
     add("--log-format", metavar="FORMAT", help="text, or json for one object a line (default: text)")
+    add("--shutdown-grace", metavar="SECONDS", help="how long running tasks get to finish at a stop (default: 20)")
+    add("--tls-cert", metavar="FILE", help="serve HTTPS with this certificate chain, in PEM form")
+    add("--tls-key", metavar="FILE", help="its private key, unless that is in the same file")
     add("--paused", action="store_true", default=None, help="start every new DAG paused")
     add("--no-auth", action="store_true", default=None, help="ask for no token; works on loopback only")
 

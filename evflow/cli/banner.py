@@ -61,6 +61,8 @@ def _example(server: Server, address: str, dataset: LiveDataset | None) -> str:
     # The token is read by the shell, so that it stays out of logs, and the line works without evflow on the PATH.
     token = f"$(cat {shlex.quote(str(server.backend.home.token_file))})"
     curl = "curl" if server.backend.settings.no_auth else f'curl -H "Authorization: Bearer {token}"'
+    if server.backend.settings.tls_cert:
+        curl += f" --cacert {shlex.quote(str(server.backend.home.certificate))}"
     if dataset is None:
         return f"Try the API:\n  {curl} {shlex.quote(f'{address}/api/v1/dags')}"
     body = shlex.quote(json.dumps({"dataset_uri": dataset.record.uri}))

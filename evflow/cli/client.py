@@ -3,6 +3,7 @@
 import http.client
 import json
 import re
+import ssl
 import sys
 from argparse import Namespace
 from collections.abc import Iterator
@@ -41,7 +42,7 @@ class Client:
         headers = {"Authorization": f"Bearer {self._token}", "Accept": "application/json"}
         if key is not None:
             headers["Idempotency-Key"] = key
-        connection = http.client.HTTPConnection(urlsplit(self._address).netloc, timeout=60)
+        connection = self._connection()
         try:
             encoded = {name: value.encode(errors="replace") for name, value in headers.items()}
             connection.request(method, f"{target}?{parameters}", None if body is None else json.dumps(body), encoded)
@@ -60,6 +61,15 @@ class Client:
             kind = Missing if response.status == http.client.NOT_FOUND else EvflowError
             raise kind(json.loads(data)["detail"] if is_problem else f"The server said: {response.reason}.")
         return json.loads(data) if data else None
+
+    def _connection(self) -> http.client.HTTPConnection:
+        address = urlsplit(self._address)
+        if address.scheme == "http":
+            return http.client.HTTPConnection(address.netloc, timeout=60)
+        # Only the server's own certificate is trusted. Its names need not include the local address.
+        context = ssl.create_default_context(cafile=self.home.certificate)
+        context.check_hostname, context.verify_flags = False, ssl.VERIFY_X509_PARTIAL_CHAIN
+        return http.client.HTTPSConnection(address.netloc, timeout=60, context=context)
 
     def put(self, collection: str, key_name: str, key: str, fields: dict[str, Any]) -> Any:
         """Change the fields of a variable, a pool or a connection, or make it with them."""

@@ -103,7 +103,7 @@ def _with_secrets(arguments: Namespace) -> dict[str, Connection]:
         try:
             with closing(sqlite3.connect(f"{client.home.database.as_uri()}?mode=ro", uri=True)) as db:
                 return {connection.key: connection for connection in select(db, Connection, "ORDER BY key")}
-        except sqlite3.Error as error:
+        except (sqlite3.Error, EvflowError) as error:
             raise EvflowError(f"Cannot read {client.home.database}: {error}.") from None
 
 

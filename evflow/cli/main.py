@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from evflow.cli.arguments import parser
+from evflow.connections import credentials
 from evflow.exceptions import EvflowError
 
 
@@ -16,6 +17,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     # Collecting less often speeds up imports, and spares a server with much state long stops of its loop.
     gc.set_threshold(50_000, 5, 10)
     atexit.register(gc.freeze)
+    credentials.withdraw()
     arguments = parser().parse_args(argv)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # for text that the terminal's encoding lacks

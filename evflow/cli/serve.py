@@ -13,10 +13,12 @@ from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from logging.handlers import QueueHandler, QueueListener
+from ssl import SSLContext
 
 from evflow.cli.json_logs import JsonFormatter
 from evflow.exceptions import EvflowError
 from evflow.executors.workers import Workers
+from evflow.server import tls
 from evflow.server.home import Home
 from evflow.server.settings import Settings, load_settings
 
@@ -33,17 +35,21 @@ def serve(arguments: Namespace) -> None:
         )
     home = Home(settings.home)
     with home.lock() as publish_address, _listen(settings) as listener, _logging(settings):
-        token = home.ensure_token()
-        address = _address(listener)
+        token, context = home.ensure_token(), tls.prepare(settings, home)
+        address = _address(listener, settings)
+        if not context and not ipaddress.ip_address(listener.getsockname()[0]).is_loopback:
+            log.warning("Tokens cross the network unencrypted. Give --tls-cert, unless a proxy takes care of TLS.")
         publish_address(address)
         _allow_many_workers()
-        asyncio.run(_run(settings, listener, address, None if settings.no_auth else token))
+        asyncio.run(_run(settings, listener, context, address, None if settings.no_auth else token))
 
 
-async def _run(settings: Settings, listener: socket.socket, address: str, token: str | None) -> None:
-    stop = asyncio.Event()
+async def _run(
+    settings: Settings, listener: socket.socket, context: SSLContext | None, address: str, token: str | None
+) -> None:
+    signals = asyncio.Semaphore(0)
     for number in (signal.SIGINT, signal.SIGTERM):
-        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+        asyncio.get_running_loop().add_signal_handler(number, signals.release)
     workers = Workers(settings.dags, Home(settings.home).roster, settings.parse_timeout, address)
     try:
         if survivors := await workers.start():
@@ -64,10 +70,11 @@ async def _run(settings: Settings, listener: socket.socket, address: str, token:
                 log.info("%s", banner(server, address, None).rstrip())
             else:
                 await asyncio.to_thread(print, banner(server, address, link), flush=True)
-            async with serving(server.backend, listener, token, link):
-                await stop.wait()
-                server.begin_stopping()
-                log.info("Stopping.")
+            async with serving(server.backend, listener, token, link, context):
+                await signals.acquire()
+                second_signal = asyncio.create_task(signals.acquire(), name="second signal")
+                second_signal.add_done_callback(lambda _: server.shutdown.hurry())
+                await server.shutdown.drain(settings.shutdown_grace)
     finally:
         await workers.close()
 
@@ -86,10 +93,12 @@ def _listen(settings: Settings) -> socket.socket:
         raise EvflowError(f"Cannot listen on {host}, port {port}: {error}. Check --host and --port.") from None
 
 
-def _address(listener: socket.socket) -> str:
-    host, port = listener.getsockname()[:2]
+def _address(listener: socket.socket, settings: Settings) -> str:
+    scheme, (host, port) = "http", listener.getsockname()[:2]
+    if settings.tls_cert:
+        scheme, host = "https", settings.host  # a certificate is more likely to be for the name
     host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
-    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+    return f"{scheme}://[{host}]:{port}" if ":" in host else f"{scheme}://{host}:{port}"
 
 
 def _allow_many_workers() -> None:

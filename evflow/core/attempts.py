@@ -218,7 +218,8 @@ def apply(state: State, task: LiveTask, attempt: Attempt, report: AttemptEnded) 
 
 
 def _recover(state: State, task: LiveTask, attempt: Attempt) -> None:
-    task.record.crashes += attempt.stop_cause is not StopCause.SHUTDOWN
+    # A service manager may signal the tasks along with the server, and they must not be blamed for that.
+    task.record.crashes += not state.stopping and attempt.stop_cause is not StopCause.SHUTDOWN
     if task.spec.on_interrupt == "fail":
         fail(state, task, f'{attempt.reason}, and the task has on_interrupt="fail"')
     elif task.record.crashes > MAX_CRASHES:

@@ -33,8 +33,13 @@ class CoreRebuilt(Input):
 
 
 @dataclass(frozen=True)
+class DrainServer(Input):
+    """Start nothing more."""
+
+
+@dataclass(frozen=True)
 class StopServer(Input):
-    pass
+    """Start nothing more, and interrupt what runs."""
 
 
 @dataclass(frozen=True)

@@ -48,6 +48,7 @@ def _manual(state: State, manual: inputs.Manual) -> Any:
 _HANDLERS: dict[type[inputs.Input], Callable[[State, Any], Any]] = {
     inputs.ServerStarted: restore.server_started,
     inputs.CoreRebuilt: restore.core_rebuilt,
+    inputs.DrainServer: restore.drain_server,
     inputs.StopServer: restore.stop_server,
     inputs.DagsChanged: dags.dags_changed,
     inputs.Manual: _manual,

@@ -19,7 +19,15 @@ from evflow.core import (
 )
 from evflow.core.effects import Kill, SetTimer
 from evflow.core.history import RunContents
-from evflow.core.inputs import AttemptEnded, CallbackEnded, CoreRebuilt, DeadlinePassed, ServerStarted, StopServer
+from evflow.core.inputs import (
+    AttemptEnded,
+    CallbackEnded,
+    CoreRebuilt,
+    DeadlinePassed,
+    DrainServer,
+    ServerStarted,
+    StopServer,
+)
 from evflow.core.instants import Instant
 from evflow.core.records import Event, Snapshot
 from evflow.core.specs import FileFeed
@@ -122,6 +130,10 @@ def _resume(state: State) -> None:
                 deferrals.arm(state, task)
             elif task.record.state in (TaskState.SCHEDULED, TaskState.RUNNING):
                 deferrals.await_worker(state, task)
+
+
+def drain_server(state: State, _: DrainServer) -> None:
+    state.stopping = True
 
 
 def stop_server(state: State, _: StopServer) -> None:

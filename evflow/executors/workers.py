@@ -19,6 +19,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from evflow.connections import credentials
 from evflow.executors.process import Process, ProcessEnded
 from evflow.protocol.messages import Load, Loaded, Message, Order, Parse, Parsed, Preload, Reply
 from evflow.protocol.requests import Request
@@ -242,7 +243,7 @@ class Workers:
                 [sys.executable, "-P", "-u", "-m", "evflow.worker", *arguments],
                 cwd=self._dag_folder.parent,
                 env={"PYTHONIOENCODING": "utf-8:backslashreplace", "EVFLOW_BASE_URL": self.address}
-                | {name: value for name, value in os.environ.items() if name != "EVFLOW_TOKEN"},
+                | {name: value for name, value in os.environ.items() if name not in credentials.NAMES},
                 stdin=subprocess.DEVNULL,
                 pass_fds=[theirs.fileno()],
                 start_new_session=True,  # Ctrl-C is for the server, which stops its workers in good order

@@ -3,12 +3,14 @@
 import fcntl
 import os
 import secrets
+import stat
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
 
+from evflow.connections import credentials
 from evflow.exceptions import EvflowError
 
 NAMED_TOKEN_PREFIX = "evf_"
@@ -25,6 +27,7 @@ class Home:
         self.path = path
         self.database = path / "evflow.db"
         self.token_file = path / "token"
+        self.certificate = path / "certificate.pem"  # that of the last server with TLS
         self.logs = path / "logs"
         self.dag_logs = path / "logs/dags"
         self.roster = path / "workers"
@@ -44,10 +47,23 @@ class Home:
             raise EvflowError(
                 f"Cannot make the home {self.path}: {error.strerror}. Choose another with --home."
             ) from None
+        self._make_private()
+
+    def _make_private(self) -> None:
+        """The folder may have been there before, or have been restored with other permissions."""
+        found = self.path.stat()
+        if not found.st_mode & 0o077:
+            return
+        if found.st_uid != os.geteuid() or found.st_mode & stat.S_ISVTX:
+            raise EvflowError(
+                f"The home must be private, but {self.path} is shared or belongs to another user. "
+                f"Choose a folder inside it, as with --home {self.path / 'evflow'}."
+            )
+        self.path.chmod(0o700)
 
     def token(self) -> str:
         """The admin token; empty if there is none yet."""
-        return os.environ.get("EVFLOW_TOKEN", "").strip() or self._stored_token()
+        return credentials.read(credentials.TOKEN) or self._stored_token()
 
     def ensure_token(self) -> str:
         """A token from EVFLOW_TOKEN is stored too, so that commands in other shells have it."""

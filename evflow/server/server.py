@@ -4,7 +4,7 @@ import asyncio
 import logging
 from collections.abc import AsyncIterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
 
 from evflow.core.effects import (
@@ -19,13 +19,13 @@ from evflow.core.effects import (
     StopWait,
     WatchFiles,
 )
-from evflow.core.inputs import PutResource, ServerStarted, StopServer, TickFound
+from evflow.core.inputs import PutResource, ServerStarted, TickFound
 from evflow.core.machine import Core
 from evflow.core.records import Launch, Pool
 from evflow.core.refusals import Invalid
 from evflow.core.state import Options
 from evflow.executors.interface import Executor
-from evflow.executors.local import GRACE_S, LocalExecutor
+from evflow.executors.local import LocalExecutor
 from evflow.executors.workers import Workers
 from evflow.protocol.messages import FindTicks, resource_name
 from evflow.server.bundles import Bundles
@@ -38,6 +38,7 @@ from evflow.server.loader import Loader
 from evflow.server.retention import keep_only
 from evflow.server.router import Router
 from evflow.server.settings import Settings
+from evflow.server.shutdown import Shutdown
 from evflow.server.supervisor import Supervisor
 from evflow.server.task_logs import TaskLogs
 from evflow.server.tasks import Tasks, owned_tasks
@@ -90,6 +91,7 @@ class Server:
         desk = Desk(engine, store, settings, self._waiter, self.backend.timetables)
         workers.answer = desk.answer
         self._supervisor = Supervisor(engine, desk, home, executor, self.loader, logs, tasks)
+        self.shutdown = Shutdown(engine, self._supervisor.running, self.backend.task_logs)
 
     async def start(self, loads_folder: bool) -> None:
         self._tasks.start(self._engine.run(), "engine")
@@ -108,18 +110,6 @@ class Server:
             self._tasks.start(self.loader.run(), "loader")
         if loads_folder and (days := self.backend.settings.retention_days):
             self._tasks.start(keep_only(days, self._engine, self.backend.store, self.backend.home), "retention")
-
-    def begin_stopping(self) -> None:
-        """At once, since a service manager signals the tasks too, and they must not be blamed for how they end."""
-        self._engine.tell(StopServer())
-
-    async def stop(self) -> None:
-        """Interrupt the attempts and store that. If that cannot be done, the next start treats it as a crash."""
-        with suppress(TimeoutError):
-            async with asyncio.timeout(GRACE_S + 2):
-                await self._engine.insist(StopServer())
-                await asyncio.gather(*self._supervisor.running)
-                await self.backend.task_logs.flushed()
 
     def _perform(self, effect: Effect) -> None:
         match effect:
@@ -184,7 +174,7 @@ async def running_server(
         server = Server(settings, store, core, workers, router, tasks)
         await server.start(loads_folder)
         yield server
-        await server.stop()
+        await server.shutdown.interrupt()
 
 
 @asynccontextmanager

@@ -42,6 +42,9 @@ class Settings:
     paused: bool = False
     no_auth: bool = False
     parse_timeout: float = 30
+    shutdown_grace: float = 20
+    tls_cert: Path | None = None
+    tls_key: Path | None = None
     max_log_mb: int = 100
     max_pending: int = 100_000
     retention_days: float = 0  # 0 keeps everything
@@ -147,6 +150,9 @@ _READERS: dict[str, tuple[str, Callable[[str], Any]]] = {
     "paused": _FLAG,
     "no_auth": _FLAG,
     "parse_timeout": _SECONDS,
+    "shutdown_grace": ("a number of seconds", lambda text: float(text) if 0 <= float(text) < math.inf else None),
+    "tls_cert": ("a file", _path),
+    "tls_key": ("a file", _path),
     "max_log_mb": ("a whole number of at least 4", lambda text: int(text) if int(text) >= 4 else None),
     "max_pending": ("a whole number of at least 1", lambda text: int(text) if int(text) >= 1 else None),
     "retention_days": (

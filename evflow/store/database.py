@@ -12,7 +12,7 @@ import aiosqlite
 from evflow.core.history import Facts, Question
 from evflow.core.records import Change, Snapshot
 from evflow.exceptions import EvflowError
-from evflow.store import schema
+from evflow.store import cipher, encryption, schema
 from evflow.store.answers import answer
 from evflow.store.snapshot import read_snapshot
 from evflow.store.tables import Statement, statement_for
@@ -99,6 +99,7 @@ class Store:
 
 @asynccontextmanager
 async def open_store(path: Path) -> AsyncIterator[Store]:
+    cipher.keys()  # one that cannot be used is no fault of the file
     async with AsyncExitStack() as stack:
 
         async def connect(prepare: Callable[[sqlite3.Connection], object]) -> _Connection:
@@ -119,7 +120,9 @@ def _prepare_writer(db: sqlite3.Connection) -> None:
     db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON")
     db.execute(f"PRAGMA journal_size_limit = {2**23}")  # or the log stays as large as a long read once let it grow
     schema.migrate(db, version)
+    encryption.adopt_key(db)
 
 
 def _prepare_reader(db: sqlite3.Connection) -> None:
     db.execute("PRAGMA query_only = ON")
+    db.create_function("decrypt", 1, cipher.decrypt)

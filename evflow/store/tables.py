@@ -11,6 +11,7 @@ from typing import Any, Generic, TypeVar, get_args, get_origin, get_type_hints
 from evflow.core import plain, records
 from evflow.core.records import Change, Deletion, Record
 from evflow.core.specs import Graph
+from evflow.store import cipher
 
 Kind = TypeVar("Kind", bound=Record)
 Statement = tuple[str, Sequence[Any]]
@@ -18,12 +19,14 @@ Convert = Callable[[Any], Any]
 
 
 class Table(Generic[Kind]):
-    def __init__(self, kind: type[Kind], name: str, key: str, *, paths: Sequence[str] = ()) -> None:
-        self.kind, self.name = kind, name
+    def __init__(
+        self, kind: type[Kind], name: str, key: str, *, paths: Sequence[str] = (), secrets: Sequence[str] = ()
+    ) -> None:
+        self.kind, self.name, self.secrets = kind, name, secrets
         hints = get_type_hints(kind)
         self.columns = list(hints)
-        self._encoders: dict[str, Convert] = dict.fromkeys(paths, os.fsencode)
-        self._decoders: dict[str, Convert] = dict.fromkeys(paths, os.fsdecode)
+        self._encoders: dict[str, Convert] = dict.fromkeys(paths, os.fsencode) | dict.fromkeys(secrets, cipher.encrypt)
+        self._decoders: dict[str, Convert] = dict.fromkeys(paths, os.fsdecode) | dict.fromkeys(secrets, cipher.decrypt)
         for column, hint in hints.items():
             if _is_structured(hint):
                 self._encoders[column], self._decoders[column] = plain.dumps, _json_decoder(hint)
@@ -85,8 +88,8 @@ TABLES: dict[type, Table[Any]] = {
             Table(records.SeenFile, "seen_files", "path, dag_id", paths=["path"]),
             Table(records.Callback, "callbacks", "id"),
             Table(records.Pool, "pools", "key"),
-            Table(records.Variable, "variables", "key"),
-            Table(records.Connection, "connections", "key"),
+            Table(records.Variable, "variables", "key", secrets=["value"]),
+            Table(records.Connection, "connections", "key", secrets=["password", "extra"]),
             Table(records.Token, "tokens", "name"),
             Table(records.Action, "actions", "id"),
         ]

@@ -158,7 +158,7 @@ def running_sandbox(scratch: Settings) -> Iterator[Sandbox]:
         sandbox._result_of(sandbox._started)
         link.connect(sandbox._ask)
         yield sandbox
-        sandbox.call(sandbox.server.stop)  # the core is ahead of the store until then
+        sandbox.call(sandbox.server.shutdown.interrupt)  # the core is ahead of the store until then
     finally:
         link.disconnect()
         wait([sandbox._started, sandbox._ended], return_when=FIRST_COMPLETED)

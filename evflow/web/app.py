@@ -6,6 +6,7 @@ import socket
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from http import HTTPStatus
+from ssl import SSLContext
 
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
@@ -45,7 +46,11 @@ _TITLES: dict[type[Exception], str] = {
 
 @asynccontextmanager
 async def serving(
-    backend: Backend, listener: socket.socket, token: str | None, link: pages.Link | None = None
+    backend: Backend,
+    listener: socket.socket,
+    token: str | None,
+    link: pages.Link | None = None,
+    tls: SSLContext | None = None,
 ) -> AsyncIterator[None]:
     """With no token, anyone on this machine may call."""
     (health,) = (route.handle for route in ROUTES if route.is_public)
@@ -79,7 +84,7 @@ async def serving(
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=1, auto_decompress=False)
     await runner.setup()
     try:
-        await web.SockSite(runner, listener, backlog=1024).start()
+        await web.SockSite(runner, listener, backlog=1024, ssl_context=tls).start()
         yield
     finally:
         await runner.cleanup()

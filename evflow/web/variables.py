@@ -16,7 +16,7 @@ routes = Routes()
 
 _VARIABLE = "/variables/{variable_key}"
 _FIELDS = {"key": required(LABEL), "value": required(TEXT), "description": TEXT}
-_ORDERS = {"key": "key", "id": "key", "value": "value"}
+_ORDERS = {"key": "key", "id": "key", "value": "decrypt(value)"}
 
 
 class VariableView(TypedDict):

@@ -45,6 +45,7 @@ class Project:
     def __init__(self, folder):
         self.folder = folder
         self.env = {name: value for name, value in os.environ.items() if not name.startswith("EVFLOW_")}
+        self.env["EVFLOW_SHUTDOWN_GRACE"] = "0"  # many tests leave a task running
         self.process = None
         (folder / "dags").mkdir(parents=True)
 

@@ -107,6 +107,17 @@ def test_stopping_the_server_is_no_crash(scheduler):
     assert (work(scheduler).state, work(scheduler).retries_used) == ("running", 0)
 
 
+def test_a_task_that_is_signalled_along_with_the_server_is_not_blamed(scheduler):
+    start_one(scheduler)
+    for _ in range(5):
+        scheduler.send(inputs.DrainServer())
+        assert not scheduler.killed
+        scheduler.end(outcome=Outcome.INTERRUPTED)
+        assert scheduler.running == {}
+        scheduler.restart()
+    assert (work(scheduler).state, work(scheduler).crashes) == ("running", 0)
+
+
 def test_on_interrupt_fail_never_repeats_the_task(scheduler):
     start_one(scheduler, on_interrupt="fail", retries=2)
     scheduler.restart()

@@ -250,9 +250,10 @@ CREATE TABLE pools (
 ) STRICT;
 INSERT INTO pools VALUES ('default_pool', 128, 'For every task that names no pool', FALSE);
 
+-- A secret, in the columns of type ANY, is text, or a blob if it is encrypted.
 CREATE TABLE variables (
     key TEXT PRIMARY KEY,
-    value TEXT NOT NULL,
+    value ANY NOT NULL,
     description TEXT
 ) STRICT;
 
@@ -261,11 +262,17 @@ CREATE TABLE connections (
     conn_type TEXT NOT NULL,
     host TEXT,
     login TEXT,
-    password TEXT,
+    password ANY,
     schema TEXT,
     port INTEGER,
-    extra TEXT,
+    extra ANY,
     description TEXT
+) STRICT;
+
+CREATE TABLE encryption (
+    id INTEGER PRIMARY KEY CHECK (id = 1),
+    sample BLOB NOT NULL,
+    is_scrubbed INTEGER NOT NULL
 ) STRICT;
 
 CREATE TABLE tokens (
