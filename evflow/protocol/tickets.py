@@ -32,7 +32,8 @@ class _Runner:
         self._connection, theirs = socket.socketpair()
         with theirs:
             command = [sys.executable, *RUNNER[1:], "--attached"]
-            self._process = subprocess.Popen(command, stdin=theirs, start_new_session=True)  # Ctrl-C is the caller's
+            # Ctrl-C is for the caller alone.
+            self._process = subprocess.Popen(command, stdin=theirs.fileno(), start_new_session=True)
 
     def run(self, ticket: tuple[str, str, str]) -> bool:
         """False if the runner has ended without an answer."""
