@@ -37,27 +37,32 @@ class DaskCourier:
         self._has_tried = asyncio.Event()
         self._sent: dict[str, _Sent] = {}
         self._errors: dict[str, str] = {}
-        logging.getLogger("distributed").setLevel(logging.CRITICAL)  # it prints a traceback for each try to connect
+        for logger in ("distributed", "distributed.client"):  # they print a traceback for each try to connect
+            logging.getLogger(logger).setLevel(logging.CRITICAL)
         # Slow the first time, when the client would call them on the loop.
         self._distributed.versions.get_versions()
         uuid.getnode()
         driver("tornado.platform.asyncio", "tornado")
 
     async def run(self) -> None:
+        task = asyncio.current_task()
+        assert task
         while True:
             try:
                 await self._stay_connected()
             except OSError as error:
                 self._problem = f"{self._address}: {str(error.__cause__ or error) or 'no answer'}"
+            if task.cancelling():  # a client swallows that while it closes
+                raise asyncio.CancelledError
             self._has_tried.set()
             self._dispatcher.reachable(self._problem)
             await asyncio.sleep(LOOK_S)
 
     async def send(self, parcel: Parcel) -> None:
         await self._has_tried.wait()
-        name, resource = parcel.ticket.name, None if parcel.queue == "default" else parcel.queue
-        if error := self._errors.get(name):
-            raise Refused(f"A Dask worker could not start the task: {error}")
+        name, resource = parcel.ticket.name, parcel.queue
+        if error := self._errors.get(name):  # only here is it certain that no other delivery has been claimed
+            raise Refused(error)
         if self._client is None or self._client.status != "running":
             raise Unreachable(self._problem)
         if name not in self._sent:
@@ -102,7 +107,8 @@ class DaskCourier:
         del self._sent[name]  # whether it ran is the server's to say: if it did not, it is sent again
         error = await sent.future.exception() if sent.future.status == "error" else None
         if error and not isinstance(error, self._distributed.KilledWorker):
-            self._errors[name] = f"{type(error).__name__}: {error}"
+            self._errors[name] = f"a Dask worker could not start it: {type(error).__name__}: {error}"
+            self._dispatcher.waiting(name, self._errors[name])
         sent.future.release()
 
 

@@ -3,6 +3,7 @@
 import os
 import sys
 from contextlib import ExitStack, contextmanager
+from importlib import import_module
 from pathlib import Path
 
 from support.programs import free_port, is_listening, running
@@ -26,6 +27,9 @@ class DaskCluster:
         log = self.folder / f"worker-{self._workers}.log"
         command = [DASK, "worker", self.address, "--nthreads", "4", *_LOOPBACK, *flags]
         return self._running(command, log.name, lambda: "Registered to" in log.read_text(), env)
+
+    def client(self):
+        return import_module("distributed").Client(self.address, set_as_default=False)
 
     def _running(self, command, log, is_ready, env):
         own = {"HOME": str(self.folder), "TMPDIR": str(self.folder), "PATH": os.environ["PATH"]}
