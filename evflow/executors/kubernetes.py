@@ -40,6 +40,7 @@ class KubernetesCourier:
         resource = driver("lightkube.generic_resource").create_namespaced_resource
         self._Pod, self._Event = resource("", "v1", "Pod", "pods"), resource("", "v1", "Event", "events")
         self._pending_since: dict[str, float] = {}
+        self._made: set[str] = set()  # since this server started
         self._done: set[str] = set()
         import_module("anyio._backends._asyncio")  # or else the first request would, on the loop
 
@@ -62,6 +63,7 @@ class KubernetesCourier:
         try:
             # lightkube's `create` cannot ask for this, and without it a misspelt field is dropped in silence.
             await self._client._client.request("post", obj=self._Pod(pod), params={"fieldValidation": "Strict"})
+            self._made.add(name)
         except self._errors as error:
             code, message = self._code(error), str(error)
             if code == 403 and "exceeded quota" in message:
@@ -73,6 +75,7 @@ class KubernetesCourier:
 
     async def withdraw(self, name: str) -> None:
         self._pending_since.pop(name, None)
+        self._made.discard(name)
         self._done.discard(name)
         with suppress(*self._errors):  # the next listing finds it
             await self._delete(name)
@@ -103,7 +106,9 @@ class KubernetesCourier:
                 await self._delete(name)
         elif fate is Fate.KILLED:
             self._dispatcher.lost(name, f"its pod {name} was stopped: {reason}")
-        elif fate is Fate.FAILED:
+        elif fate is Fate.GAVE_UP and name not in self._made:
+            self._dispatcher.lost(name, f"its pod {name}, from before the server's restart, gave up: {reason}")
+        elif fate in (Fate.FAILED, Fate.GAVE_UP):
             self._dispatcher.failed(name, f"The pod {name} failed: {reason}")
         elif fate is Fate.DONE and not is_going:
             self._done.add(name)

@@ -10,7 +10,7 @@ _CANNOT_START = {
     *("CreateContainerConfigError", "CreateContainerError", "RunContainerError"),
 }
 _THROTTLED = "pull QPS exceeded"  # the kubelet's own limit, which passes
-_FIRST_SIGNAL_CODE = 129
+_GAVE_UP_CODE, _FIRST_SIGNAL_CODE = 1, 129
 
 
 class Fate(Enum):
@@ -18,6 +18,7 @@ class Fate(Enum):
     RUNNING = auto()
     DONE = auto()  # the runner ended by itself, with nothing to complain of
     FAILED = auto()
+    GAVE_UP = auto()  # the runner could not do its part, such as reaching the server
     KILLED = auto()  # from outside, and for certain
     ABANDONED = auto()  # Kubernetes has given the pod up, but its node may still be running it
 
@@ -44,8 +45,7 @@ def fate_of(pod: Manifest) -> tuple[Fate, str]:
     if is_unknown:
         return Fate.ABANDONED, _words(ended)
     if ended:
-        is_signal = ended["exitCode"] >= _FIRST_SIGNAL_CODE and ended.get("reason") != "OOMKilled"
-        return Fate.KILLED if is_signal else Fate.FAILED, _ending(ended)
+        return _fate_of_end(ended), _ending(ended)
     if "running" in states.get(CONTAINER, {}):
         return Fate.RUNNING, ""
     for name, state in states.items():
@@ -56,6 +56,14 @@ def fate_of(pod: Manifest) -> tuple[Fate, str]:
             return Fate.FAILED, _words(waiting)
     cause = conditions.get(("PodScheduled", "False")) or states.get(CONTAINER, {}).get("waiting") or status
     return Fate.FAILED if has_failed else Fate.PENDING, _words(cause) or status.get("phase", "Pending")
+
+
+def _fate_of_end(terminated: dict[str, Any]) -> Fate:
+    if terminated.get("reason") == "OOMKilled":
+        return Fate.FAILED
+    if terminated["exitCode"] >= _FIRST_SIGNAL_CODE:
+        return Fate.KILLED
+    return Fate.GAVE_UP if terminated["exitCode"] == _GAVE_UP_CODE else Fate.FAILED
 
 
 def _ending(terminated: dict[str, Any]) -> str:

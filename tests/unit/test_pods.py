@@ -156,6 +156,8 @@ THROTTLED = {"reason": "ErrImagePull", "message": "pull QPS exceeded"}
         (ended(0, "Completed", "Succeeded"), Fate.DONE, "Completed (exit code 0)"),
         (ended(137, "OOMKilled", "Running"), Fate.FAILED, "OOMKilled (exit code 137)"),  # a sidecar lives on
         (ended(137) | {"reason": "Evicted", "message": "over its disk"}, Fate.FAILED, "Evicted: over its disk"),
+        (ended(1), Fate.GAVE_UP, "Error (exit code 1)"),
+        (ended(127), Fate.FAILED, "Error (exit code 127)"),
         (ended(137), Fate.KILLED, "Error (exit code 137)"),
         (status("Running", running={}) | DRAINED, Fate.RUNNING, "EvictionByEvictionAPI"),
         (ended(1) | DRAINED, Fate.KILLED, "EvictionByEvictionAPI"),
