@@ -13,6 +13,8 @@ from pathlib import Path
 import pytest
 
 from support.dask import running_dask
+from support.kubelet import running_kubelet
+from support.kubernetes import running_cluster
 from support.programs import free_port, is_listening, program, running
 from support.project import EVFLOW
 
@@ -86,7 +88,13 @@ def _dask(folder):
         yield Engine("dask", {"EVFLOW_DASK_ADDRESS": cluster.address})
 
 
-ENGINES = {"local": _local, "sequential": _sequential, "celery": _celery, "dask": _dask}
+@contextmanager
+def _kubernetes(folder):
+    with running_cluster(folder) as cluster, running_kubelet(cluster, folder):
+        yield Engine("kubernetes", cluster.env, worker_of=runner_of)
+
+
+ENGINES = {"local": _local, "sequential": _sequential, "celery": _celery, "dask": _dask, "kubernetes": _kubernetes}
 
 
 def each_of(names):

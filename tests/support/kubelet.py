@@ -14,13 +14,15 @@ import threading
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
+from support.kubernetes import TASKS
+
 IMAGES = {"evflow:latest", "evflow:other"}  # no other can be pulled
 
 
 class Kubelet:
-    def __init__(self, cluster, namespace, folder):
+    def __init__(self, cluster, folder):
         self._cluster, self._folder = cluster, folder
-        self._path = f"/api/v1/namespaces/{namespace}/pods"
+        self._path = f"/api/v1/namespaces/{TASKS}/pods"
         self._threads, self._deletions = [], {}
         self._stopping = threading.Event()
         self.is_paused = False  # new pods are then left to the test
@@ -117,6 +119,7 @@ class Kubelet:
             deletion.set()
         for thread in self._threads:
             thread.join()
+        self._cluster.call("DELETE", self._path, {"gracePeriodSeconds": 0})
 
 
 def _stop_on(deletion, process, grace_s):
@@ -132,8 +135,8 @@ def _expanded(text, env):
 
 
 @contextmanager
-def running_kubelet(cluster, namespace, folder):
-    kubelet = Kubelet(cluster, namespace, folder)
+def running_kubelet(cluster, folder):
+    kubelet = Kubelet(cluster, folder)
     kubelet._start(kubelet._watch)
     try:
         yield kubelet

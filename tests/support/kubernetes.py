@@ -1,4 +1,7 @@
-"""A real Kubernetes control plane on loopback. Tests that use it belong to the xdist group `kubernetes`."""
+"""A real Kubernetes control plane on loopback, with the example's manifests applied.
+
+Tests that use it belong to the xdist group `kubernetes`.
+"""
 
 import http.client
 import json
@@ -6,14 +9,18 @@ import os
 import ssl
 import subprocess
 from contextlib import ExitStack, closing, contextmanager, suppress
+from pathlib import Path
 
 import trustme
 import yaml
 
+from support.docs import CHECKOUT
 from support.programs import free_port, is_listening, program, running
 from support.project import PATIENCE_S, until
 
 ADMIN_TOKEN = "admin-token"
+MANIFESTS = CHECKOUT / "examples/deploy/kubernetes.yaml"
+TASKS = "evflow-tasks"  # their namespace
 
 
 class Cluster:
@@ -28,8 +35,8 @@ class Cluster:
         self._tls = ssl.create_default_context(cafile=folder / "authority.pem")
         self.admin_config = self.kubeconfig("admin", ADMIN_TOKEN, "default")
 
-    def kubeconfig(self, name, token, namespace, port=None):
-        cluster = {"server": f"https://127.0.0.1:{port or self.port}", "certificate-authority": "authority.pem"}
+    def kubeconfig(self, name, token, namespace):
+        cluster = {"server": f"https://127.0.0.1:{self.port}", "certificate-authority": "authority.pem"}
         config = {
             "clusters": [{"name": "test", "cluster": cluster}],
             "users": [{"name": "test", "user": {"token": token}}],
@@ -81,17 +88,17 @@ class Cluster:
         with suppress(OSError):
             return self.request("GET", "/readyz")[0] == 200
 
-    # The API, as its administrator
+    # The API
 
-    def open(self, method, path, body=None, timeout=PATIENCE_S):
+    def open(self, method, path, body=None, token=ADMIN_TOKEN):
         kind = "application/merge-patch+json" if method == "PATCH" else "application/json"
-        headers = {"Authorization": f"Bearer {ADMIN_TOKEN}", "Content-Type": kind, "Connection": "close"}
-        connection = http.client.HTTPSConnection("127.0.0.1", self.port, timeout=timeout, context=self._tls)
+        headers = {"Authorization": f"Bearer {token}", "Content-Type": kind, "Connection": "close"}
+        connection = http.client.HTTPSConnection("127.0.0.1", self.port, timeout=PATIENCE_S, context=self._tls)
         connection.request(method, path, body and json.dumps(body), headers)
         return connection.getresponse()
 
-    def request(self, method, path, body=None):
-        with closing(self.open(method, path, body)) as response:
+    def request(self, method, path, body=None, token=ADMIN_TOKEN):
+        with closing(self.open(method, path, body, token)) as response:
             text = response.read()
         return response.status, json.loads(text) if "json" in response.headers.get_content_type() else text
 
@@ -107,6 +114,26 @@ class Cluster:
         assert (done.returncode, done.stderr) == (0, "")  # where warnings go
         return done.stdout
 
+    def apply_example(self):
+        """Sets `env` to that of the example's server, with the same rights, for a server outside the cluster."""
+        self.kubectl("apply", "--validate=strict", f"--filename={MANIFESTS}")
+        until(lambda: self.request("GET", f"/api/v1/namespaces/{TASKS}/serviceaccounts/default")[0] == 200)
+        (pod,) = until(lambda: self.call("GET", "/api/v1/namespaces/evflow/pods")["items"])
+        (server,) = pod["spec"]["containers"]
+        self.server_pod, self.env = pod, {each["name"]: each["value"] for each in server["env"]}
+        del self.env["EVFLOW_SERVER_URL"]  # there is no Service to carry it
+
+        template = Path(self.env["EVFLOW_KUBERNETES_POD_TEMPLATE"])
+        (mount,) = (each for each in server["volumeMounts"] if each["mountPath"] == str(template.parent))
+        (volume,) = (each for each in pod["spec"]["volumes"] if each["name"] == mount["name"])
+        files = self.call("GET", f"/api/v1/namespaces/evflow/configmaps/{volume['configMap']['name']}")["data"]
+        (copy := self.folder / template.name).write_text(files[template.name])
+
+        account = pod["spec"]["serviceAccountName"]
+        self.server_token = self.kubectl("create", "token", account, "--namespace=evflow").strip()
+        config = self.kubeconfig("server", self.server_token, "evflow")
+        self.env |= {"EVFLOW_KUBERNETES_POD_TEMPLATE": str(copy), "EVFLOW_KUBERNETES_CONFIG": str(config)}
+
 
 @contextmanager
 def running_cluster(folder):
@@ -115,4 +142,5 @@ def running_cluster(folder):
         stack.callback(cluster.kill_api_server)
         cluster.start_api_server()
         with cluster.controllers():
+            cluster.apply_example()
             yield cluster
