@@ -4,7 +4,17 @@ from dataclasses import replace
 
 from evflow.core.conditions import uris_in
 from evflow.core.instants import SECOND
-from evflow.core.specs import DagSpec, DatasetSpec, Expansion, FileFeed, Graph, Subscription, TaskSpec, TimetableSpec
+from evflow.core.specs import (
+    DagSpec,
+    DatasetSpec,
+    Expansion,
+    FileFeed,
+    Graph,
+    Placement,
+    Subscription,
+    TaskSpec,
+    TimetableSpec,
+)
 from evflow.core.trigger_rules import TriggerRule
 from evflow.core.wait_specs import OTHER_DAG, Sensing, Wait
 
@@ -134,6 +144,7 @@ class Author:
             depends_on_past=self.uses("depends_on_past"),
             callbacks=self.maybe("callbacks", TASK_CALLBACKS, otherwise=[]),
             expansion=expansion,
+            placement=self.maybe("placements", Placement("local"), Placement("celery", "gpu")),
             sensing=sensing,
             wait=self.wait() if sensing and self.random.random() < 0.5 else None,
         )

@@ -7,6 +7,7 @@ from fnmatch import fnmatch
 from evflow.core import holds, inputs
 from evflow.core.effects import SetTimer
 from evflow.core.history import NeedFacts
+from evflow.core.instants import SECOND
 from evflow.core.machine import Core
 from evflow.core.records import Attempt, Callback, Deadline, Delivery, Event, Launch, Run, TaskInstance, XCom
 from evflow.core.refusals import Refusal
@@ -64,6 +65,7 @@ _WATCHES = """
     CREATE TEMP TRIGGER never_overwritten BEFORE UPDATE ON events
         BEGIN SELECT raise(ABORT, 'an event is overwritten'); END;
 """
+_PATIENCE = 3 * SECOND
 _CALLBACK_FOR = {"success": "on_success_callback", "failed": "on_failure_callback", "up_for_retry": "on_retry_callback"}
 
 
@@ -131,7 +133,7 @@ class CheckedCore(Core):
                 dag = state.dags[run.dag_id]
                 assert len(dag.running) <= dag.spec.max_active_runs, "max_active_runs is exceeded"
         for effect in step.effects:
-            if isinstance(effect, Launch):
+            if isinstance(effect, Launch) and not (effect.dispatch and isinstance(input, inputs.ServerStarted)):
                 self._check_limits(effect)
         return step
 
@@ -295,7 +297,7 @@ class Store:
             odd = [each for each in in_store if each not in in_core] + [e for e in in_core if e not in in_store]
             assert not odd, f"the store and the core disagree: {odd}"
 
-        twin, open_attempts = Core(stored, state.options, now), server.attempts.keys()
+        twin = Core(stored, state.options, now)
         due = [inputs.CoreRebuilt(frozenset(key for key, dag in state.dags.items() if dag.loaded), state.stopping)]
         for input in due:
             step = self._handle(twin, input, now)
@@ -305,12 +307,10 @@ class Store:
             for timer in step.effects:
                 # Ticks have a check of their own, which allows for a clock that has gone back.
                 if isinstance(timer, SetTimer) and timer.at and not isinstance(timer.input, inputs.TickDue):
-                    due += [timer.input] if timer.at <= now and timer.input not in due else []
-                    is_set = server.timers.get(timer.input, math.inf) <= timer.at + clock_set_back
-                    is_spent = isinstance(timer.input, inputs.ExpiryDue) and bool(server.killed & open_attempts)
-                    # A held run's date had come, and has gone again. The timer is set when the hold ends.
-                    is_spent |= isinstance(timer.input, inputs.ReviewDue) and timer.at <= now + clock_set_back
-                    assert is_set or is_spent or timer.at <= now, f"only a restart sets {timer}"
+                    is_set = _is_set(server, timer, now, clock_set_back)
+                    assert is_set or timer.at <= now, f"only a restart sets {timer}"
+                    is_put_off = is_set and isinstance(timer.input, inputs.ExpiryDue)
+                    due += [timer.input] if timer.at <= now and not is_put_off and timer.input not in due else []
         claims = [
             Counter({key: n for key, n in each.in_use.items() if key[0] != "pool"}) for each in (state, twin.state)
         ]
@@ -323,6 +323,16 @@ class Store:
                 return core.handle(input, now, facts)
             except NeedFacts as need:
                 facts |= {question: answer(self.db, question) for question in need.questions}
+
+
+def _is_set(server, timer, now, clock_set_back):
+    """Whether the server has a timer that a restart would set, or has no need of it."""
+    at = server.timers.get(timer.input, math.inf)
+    if isinstance(timer.input, inputs.ExpiryDue):  # it waits a little for a first answer, or has stopped the attempt
+        return at <= max(timer.at, now + _PATIENCE) + clock_set_back or bool(server.killed & server.attempts.keys())
+    # What is held was due before the clock went back. It gets its timer when the hold ends.
+    was_due = isinstance(timer.input, inputs.ReviewDue | inputs.LanesDue) and now < timer.at <= now + clock_set_back
+    return at <= timer.at + clock_set_back or was_due
 
 
 def _check_run(state, run, timers):

@@ -37,6 +37,7 @@ _OCCASIONAL = {
     **dict.fromkeys(["crash", "pause", "mark_tasks", "mark_run", "delete_run", "post_batch", "report_again"], 2),
     **dict.fromkeys(["backfill", "drop", "set_pool", "break_file", "remove_dag", "hide_file", "trigger_from_task"], 1),
     **dict.fromkeys(["replay", "jump_ahead", "jump_back"], 1),
+    "claim": 10,
     "stop": 0.3,
 }
 
@@ -72,7 +73,9 @@ class World:
         self.store, self.tally, self.trace = store, tally, trace
         self.now, self.clock_set_back = START, 0
         self.author = Author(random)
-        self.options = Options(timetable_for, parallelism=random.choice([1, 2, 4, 32]))
+        executor = random.choice(["local", "local", "local", "celery"])
+        self.options = Options(timetable_for, parallelism=random.choice([1, 2, 4, 32]), executor=executor)
+        self.runners = {}  # by attempt, the one that was told that its claim has won
         self.folder = {dag_id: self.author.dag(dag_id) for dag_id in DAG_IDS[: random.choice([1, 1, 2, 2, 3])]}
         self.broken_files, self.files, self.hidden_files = set(), {}, {}
         self.keyed_posts, self.event_ids, self.serial = [], {}, 0
@@ -375,6 +378,17 @@ class World:
         if report.outcome is Outcome.UNSTARTED or any(call.input is report for call in self.server.to_repeat):
             return NotImplemented
         self.server.submit(self.random.choice([report, report, *late]))
+
+    def claim(self):
+        """An engine may hand one ticket to two runners."""
+        if not self.server.attempts or not (launch := self.some(self.server.attempts)).dispatch:
+            return NotImplemented
+        claim = inputs.AttemptClaimed(launch.attempt_id, self.random.choice(["first", "second"]), "a host", 30)
+        self.server.submit(claim, partial(self.after_claim, claim))
+
+    def after_claim(self, claim, reply):
+        if not isinstance(reply, Exception):
+            assert self.runners.setdefault(claim.attempt_id, claim.runner) == claim.runner, "two claims have won"
 
     def report_progress(self):
         if not self.server.attempts:
