@@ -15,7 +15,7 @@ from evflow.web.routing import Call, Routes
 routes = Routes()
 
 _VARIABLE = "/variables/{variable_key}"
-_FIELDS = {"key": required(LABEL), "value": required(TEXT), "description": TEXT}
+FIELDS = {"key": required(LABEL), "value": required(TEXT), "description": TEXT}
 _ORDERS = {"key": "key", "id": "key", "value": "decrypt(value)"}
 
 
@@ -33,7 +33,7 @@ async def list_variables(call: Call) -> Page[VariableView]:
     return [_view(variable) for variable in variables], total
 
 
-@routes("POST", "/variables", body=_FIELDS)
+@routes("POST", "/variables", body=FIELDS)
 async def set_variable(call: Call) -> VariableView:
     """Make a variable, or replace it."""
     variable = Variable(**call.body)
@@ -47,11 +47,11 @@ async def get_variable(call: Call) -> VariableView:
     return _view(await _requested(call))
 
 
-@routes("PATCH", _VARIABLE, **resources.patching(_FIELDS))
+@routes("PATCH", _VARIABLE, **resources.patching(FIELDS))
 async def change_variable(call: Call) -> VariableView:
     """Change a variable."""
     stored = await _requested(call)
-    variable = replace(stored, **resources.changes(call, _FIELDS, "key", stored.key))
+    variable = replace(stored, **resources.changes(call, FIELDS, "key", stored.key))
     await call.submit(PutResource(variable, exists=True))
     return _view(variable)
 

@@ -5,9 +5,9 @@ import sqlite3
 import subprocess
 import sys
 import zipfile
-from urllib.request import urlopen
 from contextlib import closing
 from pathlib import Path
+from urllib.request import urlopen
 
 from support.project import until
 

@@ -167,8 +167,6 @@ def test_variables_pools_and_connections_are_edited_and_no_secret_reaches_the_pa
     project.serve(FLAKY)
     project.call("POST", "variables", {"key": "api_secret", "value": "hunter2"})
     project.call("POST", "connections", {"connection_id": "db", "conn_type": "postgres", "password": "hunter2"})
-    requests = []
-    tab.page.on("requestfinished", lambda request: requests.append(request))
     page = tab.open("/admin/variables")
     for value, outcome in ("10", tab.confirm), ("99", lambda name: tab.click(name, within=tab.dialog)):
         tab.click("Add a variable")
@@ -191,9 +189,8 @@ def test_variables_pools_and_connections_are_edited_and_no_secret_reaches_the_pa
     tab.click("Edit", within=row(page, "postgres"))
     tab.dialog.get_by_label("Host").fill("db.internal")
     tab.confirm("Save")
-    assert re.search('db.internal.*hunter2', project.cli("connections", "export", "-"), re.S)
-    fetched = [each for each in requests if each.resource_type == "fetch" and each.method != "DELETE"]
-    bodies = [each.response().text() for each in fetched]
+    assert re.search("db.internal.*hunter2", project.cli("connections", "export", "-"), re.S)
+    bodies = [each.response().text() for each in tab.fetched if each.response().status != 204]
     assert "db.internal" in str(bodies)
     assert "hunter2" not in str(bodies)
 

@@ -24,7 +24,10 @@ class Tab:
     def __init__(self, browser, project):
         self.project = project
         self.page = browser.new_page(viewport={"width": 1440, "height": 900}, timezone_id="Asia/Tokyo")
-        self.errors = []
+        self.errors, self.fetched = [], []
+        self.page.on(
+            "requestfinished", lambda request: request.resource_type == "fetch" and self.fetched.append(request)
+        )
         self.page.on("console", lambda line: line.type in ("error", "warning") and self.errors.append(line.text))
         self.page.on("pageerror", lambda error: self.errors.append(error.stack))
 

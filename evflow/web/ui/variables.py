@@ -5,7 +5,7 @@ from evflow.core.plain import Json
 from evflow.core.records import Variable
 from evflow.core.states import Scope
 from evflow.store import queries
-from evflow.web import variables
+from evflow.web import resources, variables
 from evflow.web.pacing import paced
 from evflow.web.paging import paging
 from evflow.web.routing import Call, Routes
@@ -28,3 +28,9 @@ async def list_variables(call: Call) -> Json:
 async def find_variable(call: Call) -> Json:
     stored = await call.backend.store.look_up(queries.find_resource, Variable, call.path["variable_key"])
     return {"exists": stored is not None}
+
+
+@routes("PATCH", "/variables/{variable_key}", **resources.patching(variables.FIELDS))
+async def change_variable(call: Call) -> None:
+    """Without the API's reply, which has the value."""
+    await variables.change_variable(call)

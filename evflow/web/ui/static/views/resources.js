@@ -45,7 +45,7 @@ function form(noun, key, body, read) {
     act: async (values) =>
       key === undefined
         ? call("POST", path, await read(values))
-        : call("PATCH", `${path}/${encodeURIComponent(key)}`, await read(values)),
+        : call("PATCH", (noun === "variable" ? data : rest)`${noun}s/${key}`, await read(values)),
   });
 }
 
