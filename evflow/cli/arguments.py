@@ -4,6 +4,7 @@ A command names its handler as "module.function" under evflow.cli, so only the m
 """
 
 import argparse
+from collections.abc import Sequence
 from typing import Any
 
 from evflow import __version__
@@ -11,10 +12,11 @@ from evflow import __version__
 _RUN_HELP = "a run id, or `latest`"
 
 
-def parser() -> argparse.ArgumentParser:
+def parser(words: Sequence[str] = ()) -> argparse.ArgumentParser:
+    """If a command line's `words` begin with a command, it has only that one: building all takes a while."""
     root = argparse.ArgumentParser(prog="evflow", description="Run data pipelines when their data changes.")
     root.add_argument("--version", action="version", version=f"evflow {__version__}")
-    commands = _Commands(root)
+    commands = _Commands(root, words[0] if words else None)
     _project(commands)
     _events(commands)
     _runs(commands)
@@ -25,19 +27,28 @@ def parser() -> argparse.ArgumentParser:
     _connections(commands.group("connections", "manage connections"))
     _pools(commands.group("pools", "manage pools"))
     _access(commands)
-    return root
+    return parser() if commands.is_empty else root
 
 
 class _Commands:
-    def __init__(self, parent: argparse.ArgumentParser) -> None:
+    def __init__(self, parent: argparse.ArgumentParser, only: str | None = None) -> None:
         _add_home(parent)
         self._parsers = parent.add_subparsers(title="commands", metavar="COMMAND", required=True)
+        self._only = only
+
+    @property
+    def is_empty(self) -> bool:
+        return not self._parsers.choices
 
     def group(self, name: str, summary: str) -> "_Commands":
+        if self._only not in (None, name):
+            return _Commands(argparse.ArgumentParser(add_help=False), only="")
         return _Commands(self._parsers.add_parser(name, help=summary))
 
     def add(self, name: str, handler: str, summary: str, *, json: bool = True) -> Any:
         """Returns the command's `add_argument`."""
+        if self._only not in (None, name):
+            return lambda *_, **__: None
         command = self._parsers.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
         command.set_defaults(handler=handler)
         _add_home(command)
@@ -52,7 +63,7 @@ def _project(commands: _Commands) -> None:
     add("--host", metavar="HOST", help="the address to listen on (default: 127.0.0.1)")
     add("--port", metavar="N", help="the port to listen on; 0 takes a free one (default: 8080)")
     add("--parallelism", metavar="N", help="how many tasks may run at once (default: 32)")
-    add("--executor", metavar="NAME", help="local, sequential, celery, dask or kubernetes (default: local)")
+    add("--executor", metavar="NAME", help="local, warm, sequential, celery, dask or kubernetes (default: local)")
     add("--parse-timeout", metavar="SECONDS", help="how long a DAG file may take to import (default: 30)")
     add("--retention-days", metavar="N", help="remove runs, events and logs older than this (default: keep them all)")
     add("--log-format", metavar="FORMAT", help="text, or json for one object a line (default: text)")

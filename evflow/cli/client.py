@@ -1,16 +1,15 @@
 """How commands reach a home: through its running server or, where that makes sense, through a stand-in."""
 
-import http.client
 import json
 import re
-import ssl
 import sys
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
-from urllib.parse import quote, urlencode, urlsplit
+from urllib.parse import quote, urlencode
 
+from evflow.cli.wire import exchange, open_connection
 from evflow.exceptions import EvflowError
 from evflow.server.home import Home
 from evflow.server.settings import load_settings
@@ -42,34 +41,20 @@ class Client:
         headers = {"Authorization": f"Bearer {self._token}", "Accept": "application/json"}
         if key is not None:
             headers["Idempotency-Key"] = key
-        connection = self._connection()
         try:
-            encoded = {name: value.encode(errors="replace") for name, value in headers.items()}
-            connection.request(method, f"{target}?{parameters}", None if body is None else json.dumps(body), encoded)
-            response = connection.getresponse()
-            data = response.read()
-        except (ConnectionError, http.client.IncompleteRead):
+            with open_connection(self._address, self.home.certificate) as connection:
+                data = b"" if body is None else json.dumps(body).encode()
+                status, data = exchange(connection, self._address, f"{method} {target}?{parameters}", headers, data)
+        except ConnectionError:
             raise Unreachable(f"The server at {self._address} has stopped.") from None
-        except (OSError, ValueError, http.client.HTTPException) as error:
+        except (OSError, ValueError) as error:
             raise EvflowError(f"The request to the server at {self._address} failed: {error}.") from None
-        finally:
-            connection.close()
-        if response.status == http.client.UNAUTHORIZED:
+        if status == 401:
             raise EvflowError("The server refused the token. If EVFLOW_TOKEN is set here, it is wrong or revoked.")
-        if response.status >= http.client.BAD_REQUEST:
-            is_problem = response.headers.get_content_type() == "application/problem+json"
-            kind = Missing if response.status == http.client.NOT_FOUND else EvflowError
-            raise kind(json.loads(data)["detail"] if is_problem else f"The server said: {response.reason}.")
+        if status >= 400:
+            detail = json.loads(data)["detail"] if data.startswith(b"{") else f"The server answered {status}."
+            raise (Missing if status == 404 else EvflowError)(detail)
         return json.loads(data) if data else None
-
-    def _connection(self) -> http.client.HTTPConnection:
-        address = urlsplit(self._address)
-        if address.scheme == "http":
-            return http.client.HTTPConnection(address.netloc, timeout=60)
-        # Only the server's own certificate is trusted. Its names need not include the local address.
-        context = ssl.create_default_context(cafile=self.home.certificate)
-        context.check_hostname, context.verify_flags = False, ssl.VERIFY_X509_PARTIAL_CHAIN
-        return http.client.HTTPSConnection(address.netloc, timeout=60, context=context)
 
     def put(self, collection: str, key_name: str, key: str, fields: dict[str, Any]) -> Any:
         """Change the fields of a variable, a pool or a connection, or make it with them."""

@@ -18,7 +18,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     gc.set_threshold(50_000, 5, 10)
     atexit.register(gc.freeze)
     credentials.withdraw()
-    arguments = parser().parse_args(argv)
+    arguments = parser(sys.argv[1:] if argv is None else argv).parse_args(argv)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # for text that the terminal's encoding lacks
     module, _, function = arguments.handler.partition(".")

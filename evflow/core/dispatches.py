@@ -3,8 +3,9 @@
 from dataclasses import replace
 
 from evflow.core.inputs import AttemptClaimed, AttemptDelayed
+from evflow.core.names import ON_THE_SERVER
 from evflow.core.refusals import Conflict
-from evflow.core.specs import ON_THE_SERVER, Placement
+from evflow.core.specs import Placement
 from evflow.core.state import LiveAttempt, LiveTask, State
 
 _ANYWHERE = Placement()

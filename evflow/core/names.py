@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Iterable
-from difflib import get_close_matches
 
 MAX_URI_LENGTH = 3000
 MAX_LABEL_LENGTH = 250
 YAML_SUFFIXES = (".yaml", ".yml")  # in any letter case
+ON_THE_SERVER = ("local", "sequential", "warm")  # the executors that need no engine
 
 _URI = re.compile(r"(?P<scheme>[A-Za-z][A-Za-z0-9+.-]*)://(?P<path>[^?#]*)(?:\?(?P<query>[^#]*))?(?P<fragment>#.*)?")
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f\ud800-\udfff]")
@@ -43,6 +43,8 @@ def normalise_uri(text: object, what: str = "a dataset URI") -> str:
 
 
 def nearest(name: str, known: Iterable[str], likeness: float = 0.6) -> str | None:
+    from difflib import get_close_matches  # slow to import
+
     by_lower_case = {each.lower(): each for each in known}
     found = get_close_matches(name.lower(), by_lower_case, n=1, cutoff=likeness)
     return by_lower_case[found[0]] if found else None

@@ -14,7 +14,6 @@ Condition = Any
 Length = Any
 
 DEFAULT_POOL = "default_pool"
-ON_THE_SERVER = ("local", "sequential")  # the executors that need no engine
 ALIAS_PREFIX = "alias://"  # an alias is subscribed to like a dataset, under this scheme
 PATTERN_PREFIX = "pattern:"  # and so is a glob of URIs
 FILES_PREFIX = "files://"

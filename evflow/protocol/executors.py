@@ -1,7 +1,6 @@
 """Executors by name, for the settings and for tasks alike."""
 
-from evflow.core.names import did_you_mean
-from evflow.core.specs import ON_THE_SERVER
+from evflow.core.names import ON_THE_SERVER, did_you_mean
 
 ENTRY_POINTS = "evflow.executors"  # the group; each name is an executor's, and each object a CourierFactory
 _COURIERS = {

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from datetime import date
 from typing import Any
 
-from evflow.core.names import clean_label
+from evflow.core.names import ON_THE_SERVER, clean_label
 from evflow.core.plain import Json
-from evflow.core.specs import ON_THE_SERVER, Placement
+from evflow.core.specs import Placement
 from evflow.exceptions import DagError
 from evflow.protocol.documents import MAX_DEPTH, check_document
 from evflow.protocol.executors import executor_name

@@ -35,7 +35,7 @@ class Depot:
 
     async def build(self) -> Courier:
         def build() -> Courier:
-            courier: Courier = pkgutil.resolve_name(courier_path(self._executor))(vars(self._settings), self)
+            courier: Courier = pkgutil.resolve_name(courier_path(self._executor))(self._settings._asdict(), self)
             return courier
 
         self._courier = self._courier or await asyncio.to_thread(build)

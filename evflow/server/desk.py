@@ -55,7 +55,7 @@ class Desk:
             case requests.GetConnection(key):
                 return await self._look_up(find_resource, Connection, key)
             case requests.GetSettings():
-                settings = vars(self._settings) | {"celery_broker": None}  # it may hold a password
+                settings = self._settings._asdict() | {"celery_broker": None}  # it may hold a password
                 return {name: str(each) if isinstance(each, Path) else each for name, each in settings.items()}
             case requests.CheckWait(wait):
                 return await self._check(wait, _running(launch))

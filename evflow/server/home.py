@@ -2,7 +2,6 @@
 
 import fcntl
 import os
-import secrets
 import stat
 import time
 from collections.abc import Callable, Iterator
@@ -67,7 +66,7 @@ class Home:
 
     def ensure_token(self) -> str:
         """A token from EVFLOW_TOKEN is stored too, so that commands in other shells have it."""
-        token = self.token() or secrets.token_hex(24)
+        token = self.token() or os.urandom(24).hex()
         if token.startswith(NAMED_TOKEN_PREFIX):
             raise EvflowError("EVFLOW_TOKEN holds a named token, which must not become the admin token. Unset it.")
         if token != self._stored_token():
@@ -84,7 +83,7 @@ class Home:
             draft = path.with_suffix(".new")
             draft.touch(mode=0o600)
             with draft.open("w") as file:
-                print(secrets.token_hex(32), file=file, flush=True)
+                print(os.urandom(32).hex(), file=file, flush=True)
                 os.fsync(file)
             draft.replace(path)
         return path.read_bytes().strip()

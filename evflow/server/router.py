@@ -5,8 +5,8 @@ import hmac
 from dataclasses import replace
 
 from evflow.core.inputs import AttemptEnded
+from evflow.core.names import ON_THE_SERVER
 from evflow.core.records import Launch
-from evflow.core.specs import ON_THE_SERVER
 from evflow.core.states import Outcome
 from evflow.executors.interface import AttemptLink, Executor
 from evflow.executors.workers import Workers

@@ -4,11 +4,10 @@ import json
 import math
 import os
 import re
-import tomllib
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from types import MappingProxyType
+from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 from evflow.core.names import clean_label, did_you_mean
@@ -18,8 +17,7 @@ from evflow.protocol.executors import executor_name
 SETTINGS_FILE = Path("evflow.toml")
 
 
-@dataclass(frozen=True)
-class Settings:
+class Settings(NamedTuple):  # every command reads them, and dataclasses is slow to import
     dags: Path
     home: Path
     host: str = "127.0.0.1"
@@ -28,7 +26,7 @@ class Settings:
     executor: str = "local"
     server_url: str | None = None  # for remote workers; None: the address that it listens on
     lease: float = 60
-    celery_broker: str | None = field(default=None, repr=False)
+    celery_broker: str | None = None
     safe_mode: bool | None = None  # None: if the DAG folder has a file for Airflow
     airflowignore_syntax: str | None = None
     smtp_host: str = "localhost"
@@ -55,7 +53,7 @@ class Settings:
     kubernetes_image: str = ""
     kubernetes_pod_template: Path | None = None
     kubernetes_start_timeout: float = 600
-    pools: Mapping[str, int] = field(default_factory=dict)  # slots by name; only evflow.toml has them
+    pools: Mapping[str, int] = MappingProxyType({})  # slots by name; only evflow.toml has them
 
     @property
     def project(self) -> Path:
@@ -80,6 +78,8 @@ def load_settings(flags: Mapping[str, Any]) -> Settings:
 def _read_file() -> dict[str, Any]:
     if not SETTINGS_FILE.exists():
         return {}
+    import tomllib
+
     try:
         data = SETTINGS_FILE.read_bytes()
         table = tomllib.loads(data.decode(json.detect_encoding(data)))
@@ -143,7 +143,7 @@ _READERS: dict[str, tuple[str, Callable[[str], Any]]] = {
     "host": _HOST,
     "port": ("a number from 0 to 65535", lambda text: int(text) if 0 <= int(text) <= 65535 else None),
     "parallelism": ("a whole number of at least 1", lambda text: int(text) if int(text) >= 1 else None),
-    "executor": ("local, sequential, celery, dask, kubernetes or one that a package adds", executor_name),
+    "executor": ("local, warm, sequential, celery, dask, kubernetes or one that a package adds", executor_name),
     "server_url": ("a URL such as http://HOST:8080", _url),
     "lease": ("a number of seconds from 1 to 86400", lambda text: float(text) if 1 <= float(text) <= 86400 else None),
     "celery_broker": ("a URL such as redis://HOST:6379/0", lambda text: text if "://" in text else None),

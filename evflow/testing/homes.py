@@ -4,7 +4,6 @@ import sqlite3
 import tempfile
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from dataclasses import replace
 from pathlib import Path
 
 from evflow.core.records import Connection, Record, Variable
@@ -38,7 +37,7 @@ def scratch_home(settings: Settings) -> Iterator[Settings]:
     with reading(settings) as db:
         resources: list[Record] = [*select(db, Variable), *select(db, Connection)] if db else []
     with tempfile.TemporaryDirectory(prefix="evflow-test-") as folder:
-        scratch = replace(settings, home=Path(folder), executor="sequential", paused=False)
+        scratch = settings._replace(home=Path(folder), executor="sequential", paused=False)
         put(scratch, resources)
         yield scratch
 

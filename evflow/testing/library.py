@@ -66,7 +66,7 @@ class Library:
             return [self._admit(f"<{source.dag_id}>", {source.dag_id: source}, [describe(source, "", 1)], state)]
         if not (source.is_dir() or (source.is_file() and is_dag_file(source.name))):
             raise DagError(f"{source} is no folder, and no Python or YAML file.")
-        self.settings = replace(self.settings, dags=source if source.is_dir() else source.parent)
+        self.settings = self.settings._replace(dags=source if source.is_dir() else source.parent)
         files = sorted(files_to_load(self.settings) or ()) if source.is_dir() else [source.name]
         changes = [self._import(file, state) for file in files]
         if not any(change.defined for change in changes):
