@@ -11,7 +11,7 @@ from evflow.core.lanes import NO_KEY, Lane, oldest
 from evflow.core.ready_queue import Gate
 from evflow.core.records import Callback
 from evflow.core.state import LiveDag, LiveRun, LiveTask, State
-from evflow.core.states import RunState, RunType, TaskState
+from evflow.core.states import RunState, RunType, Stopping, TaskState
 from evflow.core.wait_specs import OTHER_DAG
 
 
@@ -53,7 +53,7 @@ class Closed(NamedTuple):
     reason: Hold
 
 
-def code_hold(state: State, dag: LiveDag) -> Hold | None:
+def code_hold(state: State, dag: LiveDag, *, for_callback: bool = False) -> Hold | None:
     """Why none of the DAG's code can run."""
     if not dag.record.is_active:
         return Hold("no file defines the DAG any more", Kind.REMOVAL)
@@ -61,6 +61,8 @@ def code_hold(state: State, dag: LiveDag) -> Hold | None:
         return Hold(f"{dag.spec.file} fails to import", Kind.IMPORT_ERROR)
     if not dag.loaded:
         return Hold(f"{dag.spec.file} is waiting to be loaded" if state.options.is_serving else "no server is running")
+    if for_callback and state.stopping is Stopping.DRAINING:
+        return None  # only the task's own process has its exception, and an alert must not wait for the next start
     return Hold("the server is stopping") if state.stopping else None
 
 
@@ -196,7 +198,7 @@ def wait_hold(state: State, task: LiveTask) -> Hold:
 
 def callback_gate(state: State, callback: Callback) -> Closed | None:
     launch = callback.launch
-    if hold := code_hold(state, state.dags[launch.run.dag_id]):
+    if hold := code_hold(state, state.dags[launch.run.dag_id], for_callback=True):
         return Closed(Gate(limits.of_hold(launch.run.dag_id), 0), hold)
     instance = limits.of_instance(launch.run.id, launch.task_id, launch.map_index)
     return Closed(Gate(instance), Hold("the task is still ending")) if state.in_use[instance] else None

@@ -7,7 +7,7 @@ from evflow.core.instants import Instant, Interval
 from evflow.core.plain import Json
 from evflow.core.records import Event, Launch, Resource, Token
 from evflow.core.specs import DagSpec
-from evflow.core.states import Outcome, RunState, TaskState
+from evflow.core.states import Outcome, RunState, Stopping, TaskState
 from evflow.core.timetable import Tick
 from evflow.core.wait_specs import Answer, Wait
 
@@ -29,12 +29,12 @@ class CoreRebuilt(Input):
     """A commit failed. The attempts that the store knows of are still running."""
 
     loaded: frozenset[str]
-    stopping: bool
+    stopping: Stopping | None
 
 
 @dataclass(frozen=True)
 class DrainServer(Input):
-    """Start nothing more."""
+    """Start nothing more but callbacks."""
 
 
 @dataclass(frozen=True)

@@ -32,7 +32,7 @@ from evflow.core.instants import Instant
 from evflow.core.records import Event, Snapshot
 from evflow.core.specs import FileFeed
 from evflow.core.state import LiveDag, LiveDataset, Options, State
-from evflow.core.states import Outcome, RunState, StopCause, TaskState
+from evflow.core.states import Outcome, RunState, StopCause, Stopping, TaskState
 
 
 def restore(snapshot: Snapshot, options: Options, now: Instant) -> State:
@@ -133,11 +133,11 @@ def _resume(state: State) -> None:
 
 
 def drain_server(state: State, _: DrainServer) -> None:
-    state.stopping = True
+    state.stopping = Stopping.DRAINING
 
 
 def stop_server(state: State, _: StopServer) -> None:
-    state.stopping = True
+    state.stopping = Stopping.INTERRUPTING
     for attempt in state.attempts.values():
         if attempt.record.launch is None:  # one on another machine reports to the next server
             attempts.stop(state, attempt, StopCause.SHUTDOWN)

@@ -31,7 +31,7 @@ from evflow.core.records import (
 )
 from evflow.core.refusals import UnknownDag
 from evflow.core.specs import ALIAS_PREFIX, PATTERN_PREFIX, DagSpec, Graph, TaskSpec
-from evflow.core.states import TaskState
+from evflow.core.states import Stopping, TaskState
 from evflow.core.timetable import Timetable, TimetableFactory
 from evflow.core.wait_specs import Resumption
 
@@ -183,7 +183,7 @@ class State:
     ready: ReadyQueue[LiveTask | Callback] = field(default_factory=ReadyQueue)
     in_use: Counter[Hashable] = field(default_factory=Counter)  # by limit; see limits.py
     last_ids: Counter[type[Record]] = field(default_factory=Counter)
-    stopping: bool = False
+    stopping: Stopping | None = None
 
     now: Instant = 0
     facts: Facts = field(default_factory=dict)

@@ -90,6 +90,13 @@ class StopCause(StrEnum):
     SHUTDOWN = "shutdown"
 
 
+class Stopping(StrEnum):
+    """How far a shutdown has come."""
+
+    DRAINING = "draining"  # only callbacks still start
+    INTERRUPTING = "interrupting"
+
+
 class DeliveryState(StrEnum):
     PENDING = "pending"
     CONSUMED = "consumed"

@@ -9,8 +9,8 @@ from support.project import PATIENCE_S, is_alive, run_path, until
 SOURCE = """
     import signal
     from evflow.sensors.filesystem import FileSensor
-    with DAG("job"):
-        @task
+    with DAG("job", on_failure_callback=lambda context: note("alerts", context["reason"])):
+        @task(on_failure_callback=lambda context: note("alerts", repr(context["exception"])))
         def first(dag_run):
             if dag_run.conf.get("is_stubborn"):
                 signal.signal(signal.SIGTERM, signal.SIG_IGN)
@@ -55,6 +55,8 @@ def test_running_tasks_finish_while_the_api_answers_and_nothing_starts(project):
     project.write("go")
     await_exit(project)
     assert project.notes("second") == project.notes("used") == []
+    assert project.notes("alerts")[0] == "ValueError('its own fault')"
+    assert len(project.notes("alerts")) == 2
 
     project.start().ended_runs("job", 2)
     assert (project.tasks(good)["first"]["try_number"], project.result(good, "first")) == (1, "hello")
