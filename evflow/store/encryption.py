@@ -26,13 +26,12 @@ def adopt_key(db: sqlite3.Connection) -> None:
 
 
 def _encrypt_all(db: sqlite3.Connection) -> None:
+    db.create_function("encrypt_anew", 1, lambda stored: cipher.encrypt(cipher.decrypt(stored)))
     with db:
         db.execute("BEGIN IMMEDIATE")
         for table in TABLES.values():
             for column in table.secrets:
-                rows = db.execute(f"SELECT {column}, key FROM {table.name} WHERE {column} IS NOT NULL").fetchall()
-                encrypted = ((cipher.encrypt(cipher.decrypt(value)), key) for value, key in rows)
-                db.executemany(f"UPDATE {table.name} SET {column} = ? WHERE key = ?", encrypted)
+                db.execute(f"UPDATE {table.name} SET {column} = encrypt_anew({column}) WHERE {column} IS NOT NULL")
         db.execute("REPLACE INTO encryption VALUES (1, ?, FALSE)", [cipher.encrypt("evflow")])
 
 

@@ -25,13 +25,16 @@ class Table(Generic[Kind]):
         self.kind, self.name, self.secrets = kind, name, secrets
         hints = get_type_hints(kind)
         self.columns = list(hints)
-        self._encoders: dict[str, Convert] = dict.fromkeys(paths, os.fsencode) | dict.fromkeys(secrets, cipher.encrypt)
-        self._decoders: dict[str, Convert] = dict.fromkeys(paths, os.fsdecode) | dict.fromkeys(secrets, cipher.decrypt)
+        self._encoders: dict[str, Convert] = dict.fromkeys(paths, os.fsencode)
+        self._decoders: dict[str, Convert] = dict.fromkeys(paths, os.fsdecode)
         for column, hint in hints.items():
             if _is_structured(hint):
                 self._encoders[column], self._decoders[column] = plain.dumps, _json_decoder(hint)
             elif build := plain.builder(hint):
                 self._decoders[column] = build
+        for column in secrets:
+            self._encoders[column] = _chain(self._encoders.get(column, str), cipher.encrypt)
+            self._decoders[column] = _chain(cipher.decrypt, self._decoders.get(column, str))
 
         updates = ", ".join(f"{column} = excluded.{column}" for column in self.columns if column not in key.split(", "))
         self._upsert = (
@@ -59,6 +62,10 @@ def _json_decoder(hint: Any) -> Convert:
     return lambda text: plain.build(hint, json.loads(text))
 
 
+def _chain(first: Convert, second: Convert) -> Convert:
+    return lambda value: second(first(value))
+
+
 def _convert(values: dict[str, Any], converters: dict[str, Convert]) -> dict[str, Any]:
     return values | {
         name: convert(values[name]) for name, convert in converters.items() if values.get(name) is not None
@@ -81,8 +88,9 @@ TABLES: dict[type, Table[Any]] = {
             Table(records.RunChange, "run_changes", "id"),
             Table(records.Deadline, "deadlines", "dag_id, run_id, part"),
             Table(records.RunEvent, "run_events", "run, event_id"),
-            Table(records.TaskInstance, "task_instances", "run, task_id, map_index"),
-            Table(records.Attempt, "attempts", "id"),
+            # A wait has its arguments as rendered, secrets included, and a launch may resume a wait.
+            Table(records.TaskInstance, "task_instances", "run, task_id, map_index", secrets=["waiting"]),
+            Table(records.Attempt, "attempts", "id", secrets=["launch"]),
             Table(records.Triggering, "triggerings", "run, task_id, map_index, call"),
             Table(records.XCom, "xcoms", "run, task_id, map_index, key"),
             Table(records.SeenFile, "seen_files", "path, dag_id", paths=["path"]),

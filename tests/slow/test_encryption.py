@@ -5,11 +5,13 @@ import json
 import os
 import sqlite3
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 
 from evflow.store import encryption
 from evflow.store.database import open_store
+from support.project import until
 
 KEY = "EVFLOW_ENCRYPTION_KEY"
 OLD, NEW = (base64.b64encode(bytes([byte]) * 32).decode() for byte in (0xFB, 0xFF))  # with + and /, as openssl's
@@ -23,6 +25,11 @@ SOURCE = """
             names = [name for name in ("EVFLOW_TOKEN", "EVFLOW_ENCRYPTION_KEY") if name in os.environ]
             note("seen", [Variable.get("kept"), connection.password, connection.extra, names])
         read()
+"""
+WAITING = """
+    from evflow.sensors.filesystem import FileSensor
+    with DAG("waits"):
+        FileSensor(task_id="file", filepath="{{ var.value.path_secret }}")
 """
 SEEN = ["PLAIN-é", "PLAIN-password", '{"a": "PLAIN-extra"}', []]
 
@@ -121,12 +128,34 @@ def has_plain_text(project):
     return os.spawnlp(os.P_WAIT, "grep", "grep", "-rq", "PLAIN", project / ".evflow") == 0
 
 
+def test_a_secret_that_was_rendered_into_a_wait_is_encrypted_too(project):
+    project.cli("variables", "set", "path_secret", "PLAIN-path")
+    before = defer(project.serve(WAITING))
+    project.kill()
+    project.env[KEY] = OLD
+    after = defer(project.start())
+    assert files_with(project, b"PLAIN") == []
+    project.write("PLAIN-path")
+    project.ended_runs("waits", 2)
+    assert project.states(before) == project.states(after) == {"file": "success"}
+
+
+def defer(project):
+    run = project.trigger("waits")
+    until(lambda: project.states(run) == {"file": "deferred"})
+    return run
+
+
 def test_the_documented_way_to_start_without_a_lost_key(project):
     project.env[KEY] = OLD
     store_secrets(project)
+    project.cli("variables", "set", "path_secret", "never")
+    defer(project.serve(WAITING))
+    project.stop()
     del project.env[KEY]
+    page = (Path(__file__).parents[2] / "docs/security.md").read_text()
     with closing(sqlite3.connect(project / ".evflow/evflow.db")) as db:
-        db.executescript(
-            "DELETE FROM encryption; DELETE FROM variables; UPDATE connections SET password = NULL, extra = NULL"
-        )
+        db.executescript(page.partition("```sql")[2].partition("```")[0])
     assert "db" in project.cli("connections", "list")
+    project.cli("variables", "set", "path_secret", project.write("there").name)
+    assert project.start().ended_runs("waits")[0]["state"] == "success"

@@ -151,6 +151,7 @@ CREATE TABLE run_events (
 ) STRICT, WITHOUT ROWID;
 CREATE INDEX runs_by_event ON run_events (event_id);
 
+-- A secret, in the columns of type ANY, is text, or a blob if it is encrypted.
 CREATE TABLE task_instances (
     run INTEGER NOT NULL REFERENCES runs DEFERRABLE INITIALLY DEFERRED,
     task_id TEXT NOT NULL,
@@ -172,7 +173,7 @@ CREATE TABLE task_instances (
     rendered TEXT NOT NULL,
     map_label TEXT,
     log_id INTEGER,
-    waiting TEXT,
+    waiting ANY,
     sensing_since INTEGER,
     clears INTEGER NOT NULL,
     host TEXT,
@@ -196,7 +197,7 @@ CREATE TABLE attempts (
     reason TEXT,
     ended_at INTEGER,
     host TEXT,
-    launch TEXT
+    launch ANY
 ) STRICT;
 CREATE INDEX attempts_by_task ON attempts (run, task_id, map_index);
 CREATE INDEX unfinished_attempts ON attempts (id) WHERE ended_at IS NULL;
@@ -250,7 +251,6 @@ CREATE TABLE pools (
 ) STRICT;
 INSERT INTO pools VALUES ('default_pool', 128, 'For every task that names no pool', FALSE);
 
--- A secret, in the columns of type ANY, is text, or a blob if it is encrypted.
 CREATE TABLE variables (
     key TEXT PRIMARY KEY,
     value ANY NOT NULL,
