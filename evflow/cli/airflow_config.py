@@ -123,7 +123,11 @@ def _executor(options: Options, notes: list[str]) -> str:
     name = theirs.partition(",")[0].strip().rpartition(".")[2].lower().removesuffix("executor")
     if name in ("sequential", "debug"):
         return "sequential"
-    if name != "local":
+    # Trying evflow must not send work to the machines that Airflow uses.
+    if name in ("celery", "dask", "kubernetes"):
+        advice = f'set executor = "{name}" once its workers have evflow'
+        notes.append(f"[core] executor: tasks run on the server's machine for now; {advice}")
+    elif name != "local":
         notes.append(f"[core] executor: evflow has no {theirs}, so all tasks run on the server's machine")
     return "local"
 

@@ -6,6 +6,7 @@ from textwrap import indent
 
 from evflow import __version__
 from evflow.cli.output import table
+from evflow.core.names import ON_THE_SERVER
 from evflow.core.state import LiveDataset, State
 from evflow.server.server import Server
 from evflow.web.schedules import schedule_in_words
@@ -20,6 +21,8 @@ def banner(server: Server, address: str, link: Link | None) -> str:
     parts = [
         f"evflow {__version__} is serving on {address}\n  DAG folder  {settings.dags}\n  home        {settings.home}"
     ]
+    if settings.executor not in ON_THE_SERVER:
+        parts[0] += f"\n  executor    {settings.executor}, whose workers must reach {settings.server_url or address}"
     if settings.retention_days:
         parts[0] += f"\n  retention   {settings.retention_days:g} days"
 

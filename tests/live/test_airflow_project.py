@@ -175,7 +175,7 @@ def test_what_cannot_be_carried_over_is_named(project):
     project.write("airflow.cfg", "[core]\ndags_folder = /no/such/dags\nexecutor = CeleryExecutor\nparallelism = 0")
     output = project.cli("init", "--from-airflow", "airflow.cfg")
     assert carried(project) == {"dags": "dags", "executor": "local", "safe_mode": True}
-    for text in ("there is no /no/such/dags here", "evflow has no CeleryExecutor", "at least 1, not '0'"):
+    for text in ("there is no /no/such/dags here", 'set executor = "celery"', "at least 1, not '0'"):
         assert text in output
     project.write("other.cfg", "port = 1")
     for file in ("other.cfg", "missing.cfg"):
