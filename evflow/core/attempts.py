@@ -64,6 +64,7 @@ def _launch(state: State, task: LiveTask) -> None:
         resumption=resumption,
         sensing_since=instance.sensing_since,
         clears=instance.clears,
+        is_warm=dispatches.executor_of(state, task) == "warm",
     )
     if placement := dispatches.placement_of(state, task):
         launch = record.launch = replace(launch, run=replace(run.record), dispatch=Dispatch(placement, state.now))

@@ -12,12 +12,18 @@ _ANYWHERE = Placement()
 
 
 def placement_of(state: State, task: LiveTask) -> Placement | None:
-    """None for the server's machine. By the DAG's current code, so that a retry sees a corrected image or queue."""
-    if state.options.executor is None:
-        return None
-    asked = task.run.dag.spec.graph.tasks.get(task.spec.task_id, task.spec).placement or _ANYWHERE
-    executor = asked.executor or state.options.executor
-    return None if executor in ON_THE_SERVER else replace(asked, executor=executor)
+    """None for the server's machine."""
+    executor = executor_of(state, task)
+    return None if executor in ON_THE_SERVER else replace(_asked(task), executor=executor)
+
+
+def executor_of(state: State, task: LiveTask) -> str:
+    return "local" if state.options.executor is None else _asked(task).executor or state.options.executor
+
+
+def _asked(task: LiveTask) -> Placement:
+    """By the DAG's current code, so that a retry sees a corrected image or queue."""
+    return task.run.dag.spec.graph.tasks.get(task.spec.task_id, task.spec).placement or _ANYWHERE
 
 
 def awaits_claim(attempt: LiveAttempt | None) -> Placement | None:

@@ -289,6 +289,7 @@ class Launch:
     clears: int = 0
     alert: dict[str, Json] | None = None  # what it is about, for a callback that follows no end
     dispatch: Dispatch | None = None  # None on the server's machine
+    is_warm: bool = False  # whether it shares a process with other attempts of its file
 
 
 @dataclass

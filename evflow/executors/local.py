@@ -1,9 +1,10 @@
-"""Each attempt in a fresh process on this machine."""
+"""Attempts on this machine: each in a fresh process, unless it is warm."""
 
 import asyncio
 import signal
 from contextlib import suppress
 from dataclasses import replace
+from typing import NamedTuple
 
 from evflow.core.inputs import AttemptEnded, Rendered
 from evflow.core.records import Launch
@@ -18,15 +19,22 @@ GRACE_S = 3  # between SIGTERM and SIGKILL
 CALLBACK_LIMIT_S = 600
 
 
+class _Finished(NamedTuple):
+    process: Process
+    file: str
+    version: int | None  # of the file's code; None unless the process can be used again
+
+
 class LocalExecutor:
     def __init__(self, workers: Workers) -> None:
         self._workers = workers
         self._preparing: dict[int, asyncio.Timeout] = {}
         self._running: dict[int, Process] = {}
-        self._lingering: dict[int, Process] = {}  # each has the exception that its task's callback wants to see
+        self._killed: set[int] = set()  # of those running
+        self._lingering: dict[int, _Finished] = {}  # each has the exception that its task's callback wants to see
 
     def expect(self, launch: Launch) -> None:
-        if launch.attempt_id not in self._lingering:
+        if launch.attempt_id not in self._lingering and not (launch.is_warm and self._workers.warm.has(launch.file)):
             self._workers.expect(launch.file)
 
     async def run(self, launch: Launch, link: AttemptLink) -> AttemptEnded:
@@ -36,12 +44,13 @@ class LocalExecutor:
             return AttemptEnded(launch.attempt_id, Outcome.UNSTARTED, str(failure))
 
     def release(self, attempt_id: int) -> None:
-        if process := self._lingering.pop(attempt_id, None):
-            process.kill()
+        if finished := self._lingering.pop(attempt_id, None):
+            self._let_go(finished)
 
     def kill(self, attempt_id: int) -> None:
         loop = asyncio.get_running_loop()
         if process := self._running.get(attempt_id):
+            self._killed.add(attempt_id)
             process.kill(signal.SIGTERM)
             loop.call_later(GRACE_S, lambda: process.kill() if attempt_id in self._running else None)
         elif (preparing := self._preparing.get(attempt_id)) and not preparing.expired():
@@ -49,29 +58,43 @@ class LocalExecutor:
             loop.call_soon(self.kill, attempt_id)  # in case it starts in this very turn of the loop
 
     async def _run_attempt(self, launch: Launch, link: AttemptLink) -> AttemptEnded:
-        attempt_id = launch.attempt_id
-        try:
-            async with asyncio.timeout(None) as self._preparing[attempt_id]:
-                process = await self._prepare(launch.file)
-        except TimeoutError:
-            return AttemptEnded(attempt_id, Outcome.UNSTARTED)
-        finally:
-            del self._preparing[attempt_id]
+        attempt_id, file, warm = launch.attempt_id, launch.file, self._workers.warm
+        version = warm.versions[file]
+        if not (process := warm.take(file) if launch.is_warm else None):
+            try:
+                async with asyncio.timeout(None) as self._preparing[attempt_id]:
+                    process = await self._prepare(file)
+            except TimeoutError:
+                return AttemptEnded(attempt_id, Outcome.UNSTARTED)
+            finally:
+                del self._preparing[attempt_id]
 
         self._running[attempt_id] = process
         try:
             report = await _execute(process, launch, link)
-            if report.lingers:
-                self._lingering[attempt_id] = process
-            return replace(report.ending, pid=process.pid)
+        except BaseException:
+            process.kill()
+            raise
         finally:
             del self._running[attempt_id]
-            if attempt_id not in self._lingering:
-                process.kill()
+            was_killed = attempt_id in self._killed
+            self._killed.discard(attempt_id)
+        finished = _Finished(process, file, version if report.is_reusable and not was_killed else None)
+        if report.lingers:
+            self._lingering[attempt_id] = finished
+        else:
+            self._let_go(finished)
+        return replace(report.ending, pid=process.pid)
+
+    def _let_go(self, finished: _Finished) -> None:
+        if finished.version is None:
+            finished.process.kill()
+        else:
+            self._workers.warm.keep(finished.file, finished.version, finished.process)
 
     async def _run_callback(self, launch: Launch, link: AttemptLink) -> AttemptEnded:
         own = self._lingering.pop(launch.attempt_id, None)
-        process = own if own and own.is_usable else await self._prepare(launch.file)
+        process = own.process if own and own.process.is_usable else await self._prepare(launch.file)
         try:
             with suppress(TimeoutError):
                 async with asyncio.timeout(CALLBACK_LIMIT_S):

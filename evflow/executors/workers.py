@@ -21,6 +21,7 @@ from pathlib import Path
 
 from evflow.connections import credentials
 from evflow.executors.process import Process, ProcessEnded
+from evflow.executors.warm import WarmPool
 from evflow.protocol.messages import Load, Loaded, Message, Order, Parse, Parsed, Preload, Reply
 from evflow.protocol.requests import Request
 from evflow.protocol.roster import Roster, end_survivors
@@ -60,6 +61,7 @@ class Workers:
         self._preloads: dict[Packages, asyncio.Task[None]] = {}
         self._imports: dict[str, asyncio.Task[_Import]] = {}  # by file
         self.parses: Counter[str] = Counter()  # by file; its code may have changed with each
+        self.warm = WarmPool()
         self._last_expected: dict[str, float] = {}  # by file
 
     async def start(self) -> int:
@@ -128,6 +130,7 @@ class Workers:
 
     def forget(self, file: str) -> None:
         """The next attempt imports the file anew."""
+        self.warm.forget(file)
         if (task := self._imports.pop(file, None)) and task.done():
             _retire(task)
 

@@ -43,7 +43,7 @@ class Load:
 
 @dataclass
 class Execute:
-    """Run one attempt or callback, report, and end."""
+    """Run one attempt or callback, and report."""
 
     launch: Launch
     log_path: str
@@ -138,6 +138,7 @@ class Report:
 
     ending: AttemptEnded
     lingers: bool = False  # the process waits to be given the task's callback
+    is_reusable: bool = False  # it can run another warm attempt
 
 
 @dataclass

@@ -6,7 +6,6 @@ import os
 import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from types import MappingProxyType
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
@@ -53,7 +52,7 @@ class Settings(NamedTuple):  # every command reads them, and dataclasses is slow
     kubernetes_image: str = ""
     kubernetes_pod_template: Path | None = None
     kubernetes_start_timeout: float = 600
-    pools: Mapping[str, int] = MappingProxyType({})  # slots by name; only evflow.toml has them
+    pools: Mapping[str, int] = {}  # slots by name; only evflow.toml has them
 
     @property
     def project(self) -> Path:

@@ -20,8 +20,8 @@ from evflow.server.settings import load_settings
 from evflow.testing.finished import print_outcome
 from evflow.testing.homes import put, scratch_home
 from evflow.testing.resource_files import read_connections, read_variables
-from evflow.testing.runner import keeping_environment
 from evflow.testing.trials import Trial
+from evflow.worker.restoring import keeping_environment
 
 
 def run_test(

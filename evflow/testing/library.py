@@ -22,9 +22,9 @@ from evflow.server import admission
 from evflow.server.catalog import Catalog
 from evflow.server.dag_folder import files_to_load, is_dag_file
 from evflow.server.settings import Settings
-from evflow.testing.runner import keeping_environment
 from evflow.worker.failures import describe_failure
 from evflow.worker.parsing import LIBRARY_FOLDERS, read_file
+from evflow.worker.restoring import keeping_environment
 
 _REGISTRIES: list[dict[Any, Any]] = [
     registry.dags,

@@ -7,16 +7,14 @@ import sys
 from bdb import BdbQuit
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
-from typing import Any
 
 from evflow.core.inputs import AttemptEnded, Rendered
 from evflow.core.records import Launch
 from evflow.protocol.messages import Execute
 from evflow.sdk.dag import DAG
-from evflow.sdk.operator import BaseOperator
-from evflow.sdk.templates import template_fields_of
 from evflow.testing.stopping import Stopper
 from evflow.worker.attempt import LOG_FORMAT, Runner
+from evflow.worker.restoring import keeping_environment, keeping_templates
 
 
 class InProcessRunner(Runner):
@@ -38,48 +36,13 @@ class InProcessRunner(Runner):
         return (Stopper() if order.launch.callback else self._stopper).stoppable()
 
     def _run_task(self, launch: Launch, dag: DAG) -> AttemptEnded:
-        # Rendering is done in place, and the next try, index or test needs the templates again.
-        for holder in _template_holders(dag.task_dict[launch.task_id]):
-            self._undo.callback(_restore, holder, dict(vars(holder)))
+        self._undo.enter_context(keeping_templates(dag.task_dict[launch.task_id]))
         return super()._run_task(launch, dag)
 
     def _ending_for(self, launch: Launch, error: BaseException) -> AttemptEnded:
         if isinstance(error, KeyboardInterrupt | BdbQuit):  # these are meant for the whole test
             raise error
         return super()._ending_for(launch, error)
-
-
-def _template_holders(task: BaseOperator) -> list[object]:
-    holders: list[object] = [task]
-    seen, frontier = {id(task)}, [task._templated_values()]
-    kept = []  # so that no id is used twice
-    while frontier:
-        if id(value := frontier.pop()) in seen:
-            continue
-        seen.add(id(value))
-        kept.append(value)
-        if isinstance(value, dict | list | tuple | set):
-            frontier += value.values() if isinstance(value, dict) else value
-        elif hasattr(type(value), "template_fields") and hasattr(value, "__dict__"):
-            holders.append(value)
-            frontier += [getattr(value, name, None) for name in template_fields_of(value)]
-    return holders
-
-
-def _restore(holder: object, attributes: dict[str, Any]) -> None:
-    vars(holder).clear()
-    vars(holder).update(attributes)
-
-
-@contextmanager
-def keeping_environment() -> Iterator[None]:
-    before = dict(os.environ)
-    try:
-        yield
-    finally:
-        for name in os.environ.keys() - before.keys():
-            del os.environ[name]
-        os.environ.update(before)
 
 
 @contextmanager

@@ -33,10 +33,10 @@ from evflow.testing.failures import Failure, Failures, tail
 from evflow.testing.library import Library
 from evflow.testing.logged import KitRunner, logging_to
 from evflow.testing.lookout import Feed, Lookout
-from evflow.testing.runner import keeping_environment
 from evflow.testing.stepping import MemoryReader, memory_store, take_step
 from evflow.testing.stopping import Stopper
 from evflow.timetables.intervals import timetable_for
+from evflow.worker.restoring import keeping_environment
 from evflow.worker.ticks import ask_timetable
 
 _MOST_IN_A_SECOND = 10_000  # tasks take no time, so a DAG that starts itself again would go on for ever

@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 from evflow.core.callbacks import CALLBACK_FOR
@@ -177,9 +178,14 @@ def _stoppable(launch: Launch) -> Iterator[None]:
         raise TaskKilled("the task was told to stop (SIGTERM)")
 
     signal.signal(signal.SIGTERM, stop)
-    # A multiprocessing child expects to just end. A handler in Python might never run, if it is about to block.
-    os.register_at_fork(after_in_child=lambda: signal.signal(signal.SIGTERM, signal.SIG_DFL))
+    _spare_forks()
     try:
         yield
     finally:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
+
+
+@cache
+def _spare_forks() -> None:
+    """A multiprocessing child expects to just end. A handler in Python might never run, if it is about to block."""
+    os.register_at_fork(after_in_child=lambda: signal.signal(signal.SIGTERM, signal.SIG_DFL))

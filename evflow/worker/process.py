@@ -17,13 +17,25 @@ import threading
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 from typing import NoReturn
 
 from evflow.core.plain import Json
+from evflow.core.states import Outcome
 from evflow.protocol import messages
-from evflow.protocol.messages import ChildExited, Execute, Fork, Hello, Load, Loaded, Message, Order, Parse, Preload
+from evflow.protocol.messages import (
+    ChildExited,
+    Execute,
+    Fork,
+    Hello,
+    Load,
+    Loaded,
+    Message,
+    Order,
+    Parse,
+    Preload,
+    Report,
+)
 from evflow.protocol.requests import Request
 from evflow.protocol.roster import Roster, kill_group, kill_session
 from evflow.sdk import link
@@ -35,8 +47,10 @@ from evflow.worker.importing import import_dags
 from evflow.worker.parsing import parse
 from evflow.worker.rehearsal import rehearse
 from evflow.worker.ticks import ask_timetable
+from evflow.worker.warm import WarmRunner
 
 _QUIET_S = 0.03  # a fork that gets no order for this long has time to spare
+_REUSABLE_AFTER = (Outcome.SUCCESS, Outcome.SKIPPED, Outcome.DEFERRED)  # a failure may have left anything half done
 
 
 class WorkerProcess:
@@ -48,7 +62,7 @@ class WorkerProcess:
         self._channel = Channel(connection)
         self._serials: dict[int, int] = {}  # of the children, by pid
         self._wake_ups: tuple[socket.socket, socket.socket] | None = None
-        self._runner = Runner(self._dags, self._send)
+        self._runner: Runner | None = None
         link.connect(self._ask)
 
     def serve(self) -> NoReturn:
@@ -84,11 +98,21 @@ class WorkerProcess:
                 _silence_output()
                 TriggerHost(self._channel, lambda file: import_dags(self._dag_folder, file)).run()
             case Execute():
-                report = self._runner.run(order)
-                if not (report.lingers and self._channel.is_in_step):
-                    self._end_with(replace(report, lingers=False))
-                _end_leftovers()
-                self._channel.send(report)
+                self._execute(order)
+
+    def _execute(self, order: Execute) -> None:
+        is_warm = order.launch.is_warm
+        runner = self._runner = self._runner or (WarmRunner if is_warm else Runner)(self._dags, self._send)
+        if is_warm and isinstance(runner, WarmRunner):
+            runner.reset()
+        report = runner.run(order)
+        report.is_reusable = is_warm and report.ending.outcome in _REUSABLE_AFTER and _is_alone()
+        if not ((report.lingers or report.is_reusable) and self._channel.is_in_step):
+            self._end_with(Report(report.ending))
+        _end_leftovers()
+        self._channel.send(report)
+        if not report.lingers and isinstance(runner, WarmRunner):
+            runner.reset()  # while the server commits
 
     def _send(self, message: Message) -> None:
         """Not the channel's own method, as each fork has another channel."""
@@ -155,6 +179,14 @@ class WorkerProcess:
                 if pid in self._serials:
                     self._roster.end(pid)
                     self._channel.send(ChildExited(self._serials.pop(pid), os.waitstatus_to_exitcode(status)))
+
+
+def _is_alone() -> bool:
+    """Whether no thread or child goes on that could disturb another attempt."""
+    with suppress(ChildProcessError):
+        os.waitpid(-1, os.WNOHANG)
+        return False
+    return threading.active_count() == 1
 
 
 def _end_leftovers() -> None:

@@ -8,6 +8,7 @@ import sys
 from collections.abc import Callable
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -66,13 +67,8 @@ class Broker:
 
 
 @contextmanager
-def _local(folder):
-    yield Engine("local", worker_of=helper_of, is_remote=False)
-
-
-@contextmanager
-def _sequential(folder):
-    yield Engine("sequential", worker_of=helper_of, is_remote=False)
+def _on_the_server(name, folder):
+    yield Engine(name, worker_of=helper_of, is_remote=False)
 
 
 @contextmanager
@@ -94,7 +90,8 @@ def _kubernetes(folder):
         yield Engine("kubernetes", cluster.env, worker_of=runner_of)
 
 
-ENGINES = {"local": _local, "sequential": _sequential, "celery": _celery, "dask": _dask, "kubernetes": _kubernetes}
+ENGINES = {name: partial(_on_the_server, name) for name in ("local", "warm", "sequential")}
+ENGINES |= {"celery": _celery, "dask": _dask, "kubernetes": _kubernetes}
 
 
 def each_of(names):
