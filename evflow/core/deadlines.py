@@ -7,7 +7,7 @@ from evflow.core import callbacks, rules
 from evflow.core.effects import Notice, SetTimer
 from evflow.core.history import WholeRun
 from evflow.core.inputs import DeadlineDue
-from evflow.core.instants import SECOND, Instant, iso
+from evflow.core.instants import Instant, iso, to_second
 from evflow.core.records import Deadline, Deletion, Run
 from evflow.core.state import LiveDag, State
 from evflow.core.states import RunState, RunType, TaskState
@@ -80,16 +80,14 @@ def deadline_due(state: State, timer: DeadlineDue) -> None:
     if run and deadline.part == _WHOLE_RUN and run.state is not RunState.SUCCESS:
         _miss(state, deadline, run, "has not succeeded by")
     elif run and any(each.task_id == deadline.part and each.state not in _IN_TIME for each in instances):
-        text = f"task {deadline.part} has not succeeded by its sla, {iso(deadline.at)}"
+        text = f"task {deadline.part} has not succeeded by its sla, {iso(to_second(deadline.at))}"
         _alert(state, dag, "sla_miss_callback", text, run, {"task_id": deadline.part})
     _remove(state, deadline)
 
 
 def _miss(state: State, deadline: Deadline, run: Run | None, how: str) -> None:
     partition = run.partition if run else deadline.part or None
-    text = (
-        f"the run{f' for {partition}' if partition else ''} {how} its deadline, {iso(deadline.at // SECOND * SECOND)}"
-    )
+    text = f"the run{f' for {partition}' if partition else ''} {how} its deadline, {iso(to_second(deadline.at))}"
     _alert(state, state.dags[deadline.dag_id], "on_deadline_miss", text, run, {"partition": partition})
 
 

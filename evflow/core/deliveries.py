@@ -8,7 +8,7 @@ from evflow.core import deadlines, plain, rules
 from evflow.core.effects import SetTimer
 from evflow.core.history import KeyPast, PastOfKey, RemovedEvents
 from evflow.core.inputs import DropPending, LanesDue, ReplayEvents
-from evflow.core.instants import SECOND, iso
+from evflow.core.instants import iso, period_in_words, to_second
 from evflow.core.lanes import NO_KEY, Lane, Pending, newest, oldest
 from evflow.core.records import Deletion, Delivery, Event, SeenFile
 from evflow.core.refusals import Invalid, UnknownDag
@@ -39,7 +39,9 @@ def deliver(state: State, event: Event, dag: LiveDag, *, filtered_because: str |
 
 def replay(state: State, request: ReplayEvents) -> list[Delivery]:
     dag = replay_target(state, request)
-    if removed := state.recall(RemovedEvents(tuple(event.id for event in request.events))):
+    # The keys' pasts too, so that the reply can tell of a rerun.
+    pasts = filter(None, (question_for(dag, event.partition) for event in request.events))
+    if removed := state.recall(RemovedEvents(tuple(event.id for event in request.events)), *pasts):
         raise Invalid(f"Event {removed[0]} has just been removed by retention, so nothing was replayed. Try again.")
     deliveries = [_new(state, event, dag) for event in request.events]
     for delivery, event in zip(deliveries, request.events, strict=True):
@@ -189,7 +191,8 @@ def settle(state: State, dag: LiveDag, chosen: Iterable[Pending], to: DeliverySt
 def expire(state: State, dag: LiveDag) -> None:
     limit = dag.spec.subscription and dag.spec.subscription.expire
     while limit and dag.pending and (first := oldest(dag.pending)).delivery.received_at + limit < state.now:
-        reason = f"it had waited since {iso(first.delivery.received_at)}, longer than expire={limit / SECOND:g} s"
+        since = iso(to_second(first.delivery.received_at))
+        reason = f"it had waited since {since}, longer than expire={period_in_words(limit)}"
         settle(state, dag, [first], DeliveryState.EXPIRED, reason)
 
 

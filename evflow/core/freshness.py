@@ -1,11 +1,9 @@
 """Datasets with `expect_every`: one alert when an event is overdue, and one when the next comes."""
 
-from datetime import timedelta
-
 from evflow.core import callbacks
 from evflow.core.effects import Notice, SetTimer
 from evflow.core.inputs import FreshnessDue
-from evflow.core.instants import Instant, iso
+from evflow.core.instants import Instant, iso, period_in_words, to_second
 from evflow.core.state import LiveDataset, State
 
 
@@ -38,7 +36,8 @@ def note_event(state: State, dataset: LiveDataset) -> None:
     state.save(record)
     if was_late:
         set_timer(state, dataset)
-        _alert(state, dataset, "on_recover", f"{record.uri} has an event again, the first since {iso(last)}", last)
+        text = f"{record.uri} has an event again, the first since {iso(to_second(last))}"
+        _alert(state, dataset, "on_recover", text, last)
 
 
 def set_timer(state: State, dataset: LiveDataset) -> None:
@@ -54,8 +53,8 @@ def freshness_due(state: State, timer: FreshnessDue) -> None:
         return set_timer(state, dataset)
     record.is_late = True
     state.save(record)
-    period = timedelta(microseconds=due - record.fresh_at)
-    text = f"{record.uri} is late: it is expected every {period}, and has had no event since {iso(record.fresh_at)}"
+    period, since = period_in_words(due - record.fresh_at), iso(to_second(record.fresh_at))
+    text = f"{record.uri} is late: it is expected every {period}, and has had no event since {since}"
     _alert(state, dataset, "on_late", text, record.fresh_at)
 
 

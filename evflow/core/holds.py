@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from evflow.core import deferrals, dispatches, limits, readiness, rules
 from evflow.core.conditions import in_words, unmet
-from evflow.core.instants import SECOND, Instant, iso
+from evflow.core.instants import Instant, iso, to_second
 from evflow.core.lanes import NO_KEY, Lane, oldest
 from evflow.core.ready_queue import Gate
 from evflow.core.records import Callback
@@ -121,7 +121,8 @@ def input_hold(state: State, dag: LiveDag, lane: Lane) -> Hold | None:
     if lane.past is None:
         return Hold(f"the last run{for_key} is being looked up")
     due = rules.due(dag, subscription, lane, met)
-    return Hold(f"held until {iso(due.at)}, {due.because}", until=due.at) if due.at > state.now else None
+    until = to_second(due.at)
+    return Hold(f"held until {iso(until)}, {due.because}", until=until) if due.at > state.now else None
 
 
 def delivery_hold(state: State, dag: LiveDag, delivery_id: int | None = None) -> Hold | None:
@@ -186,7 +187,7 @@ def wait_hold(state: State, task: LiveTask) -> Hold:
     wait, deadlines = task.record.waiting.wait, [deferrals.sensor_deadline(task), deferrals.try_deadline(task)]
     parts, command = [f"waiting for {wait.what}"], None
     if deadline := min(filter(None, deadlines), default=None):
-        deadline -= deadline % SECOND
+        deadline = to_second(deadline)
         parts[0] += f" until {iso(deadline)}"
     if task.answer:
         parts.append(task.answer)
@@ -215,7 +216,8 @@ def task_hold(state: State, task: LiveTask) -> Hold | None:
         where = f"{placement.executor} worker" + (f" on the queue {placement.queue!r}" if placement.queue else "")
         return Hold(f"no {where} has claimed it yet" + (f": {task.attempt.delay}" if task.attempt.delay else ""))
     if record.state is TaskState.UP_FOR_RETRY and record.retry_at:
-        return Hold(f"{record.reason}; it is tried again at {iso(record.retry_at)}", until=record.retry_at)
+        until = to_second(record.retry_at)
+        return Hold(f"{record.reason}; it is tried again at {iso(until)}", until=until)
     if record.state is not TaskState.NONE:
         return None
     if task.run.record.state is RunState.QUEUED:

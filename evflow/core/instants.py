@@ -32,3 +32,16 @@ def to_datetime(instant: Instant) -> datetime:
 
 def iso(instant: Instant) -> str:
     return to_datetime(instant).isoformat()
+
+
+def to_second(instant: Instant) -> Instant:
+    """For sentences, which microseconds only make harder to read."""
+    return instant - instant % SECOND
+
+
+def period_in_words(duration: Duration) -> str:
+    """Exactly, in the largest unit that fits."""
+    for unit, size in (("days", 86_400 * SECOND), ("h", 3600 * SECOND), ("min", 60 * SECOND)):
+        if duration % size == 0:
+            return f"{duration // size} {unit.removesuffix('s') if duration == size else unit}"
+    return f"{duration / SECOND:.15g} s"

@@ -53,4 +53,5 @@ def nearest(name: str, known: Iterable[str], likeness: float = 0.6) -> str | Non
 def did_you_mean(name: str, known: Iterable[str], likeness: float = 0.6) -> str:
     """A sentence to append to a message about an unknown name; empty if nothing is close."""
     found = nearest(name, known, likeness)
-    return f" Did you mean {found!r}?" if found else ""
+    # Backslashes stay single, so that it can be copied.
+    return f" Did you mean {found!r}?".replace("\\\\", "\\") if found else ""

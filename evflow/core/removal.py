@@ -7,7 +7,7 @@ undo, but goes on collecting events until it has been missing for long enough th
 from evflow.core import freshness, subscriptions
 from evflow.core.effects import Notice, SetTimer
 from evflow.core.inputs import RemovalDue
-from evflow.core.instants import SECOND, Instant, iso
+from evflow.core.instants import SECOND, Instant, iso, to_second
 from evflow.core.state import LiveDag, State
 
 _HOUR = 3600 * SECOND
@@ -62,6 +62,6 @@ def _keep(state: State, dag: LiveDag, until: Instant) -> None:
     if dag.spec.subscription:
         text = (
             f"{dag.dag_id}: no file defines it any more. Its held events ({len(dag.pending)} so far) are dropped "
-            f"unless it is back by {iso(until - until % SECOND)}"
+            f"unless it is back by {iso(to_second(until))}"
         )
         state.emit(Notice(text, is_warning=True))

@@ -23,6 +23,8 @@ def objection(rules: Subscription, event: Event) -> str | None:
             found = f"is {json.dumps(event.extra[name]):.100}" if name in event.extra else "is missing"
             return f"{name} in its extra {found}, and the DAG wants {' or '.join(map(json.dumps, allowed)):.200}"
     if rules.by_partition and event.partition is None:
+        if event.source_file is not None:
+            return "the file's name gives no partition key, and the DAG joins its inputs by key"
         return "it has no partition key, and the DAG joins its inputs by key"
     return None
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from datetime import timedelta
-from typing import Any, Literal
+from typing import Any, Literal, NoReturn
 
 from evflow.core.instants import to_duration
 from evflow.core.names import did_you_mean
@@ -55,6 +55,11 @@ class On:
         )
         if nonsense := _nonsense(self._subscription, self._condition._needs_several()):
             raise DagError(nonsense)
+
+    def __and__(self, _: object) -> NoReturn:
+        raise DagError("Rules go for a whole schedule. Combine the datasets inside On, as in On(a & b, expire=60).")
+
+    __or__ = __and__
 
 
 def _duration(what: str, value: timedelta | float | None) -> int | None:

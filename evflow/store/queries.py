@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 from evflow.core.history import EventDetail
@@ -107,11 +108,12 @@ def list_events(db: sqlite3.Connection, listing: Listing) -> tuple[list[EventDet
     deliveries = defaultdict(list)
     for delivery in select(db, Delivery, f"WHERE event_id {_ANY_OF} ORDER BY id", _ids(event.id for event in events)):
         deliveries[delivery.event_id].append(delivery)
-    return [EventDetail(event, deliveries[event.id], _runs_of(db, deliveries[event.id])) for event in events], total
+    find = cache(partial(find_run, db))  # thousands of events may share a run
 
+    def runs_of(event: Event) -> list[Run]:
+        return [run for each in deliveries[event.id] if each.run_id and (run := find(each.dag_id, each.run_id))]
 
-def _runs_of(db: sqlite3.Connection, deliveries: list[Delivery]) -> list[Run]:
-    return [run for each in deliveries if each.run_id and (run := find_run(db, each.dag_id, each.run_id))]
+    return [EventDetail(event, deliveries[event.id], runs_of(event)) for event in events], total
 
 
 @dataclass

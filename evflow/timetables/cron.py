@@ -37,7 +37,8 @@ def check_cron(text: str) -> str:
         return expression.lower()
     fields = expression.split()
     if len(fields) == 1:
-        raise ValueError(f"it is neither a cron expression nor a preset.{did_you_mean(text, [*PRESETS, '@once'])}")
+        hint = did_you_mean(text, [*PRESETS, "@once"]) or ' Every day at 06:30 is "30 6 * * *".'
+        raise ValueError(f"it is neither a cron expression nor a preset.{hint}")
     if len(fields) not in (5, 6):
         raise ValueError(f"it has {len(fields)} fields, and cron takes five: {', '.join(_FIELDS)}.")
     for name, part in _parts(expression):

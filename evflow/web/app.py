@@ -15,6 +15,7 @@ from aiohttp.typedefs import Handler
 
 from evflow.core import refusals
 from evflow.core.names import did_you_mean
+from evflow.core.specs import PATTERN_PREFIX
 from evflow.core.state import State
 from evflow.core.states import Scope
 from evflow.protocol.documents import MAX_DOCUMENT_BYTES
@@ -119,6 +120,7 @@ async def _suggestion(error: Exception, state: State) -> str:
     if isinstance(error, refusals.UnknownDataset):
         # Not those that only a pattern matches, of which there may be millions.
         uris = {uri for dag in state.dags.values() for uri in dag.spec.datasets if state.datasets[uri].is_known}
+        uris |= {name.removeprefix(PATTERN_PREFIX) for name in state.patterns}
         return await asyncio.to_thread(did_you_mean, error.uri, uris, 0.3)
     if isinstance(error, refusals.UnknownDag):
         dag_ids = [dag_id for dag_id, dag in state.dags.items() if dag.record.is_active]

@@ -6,10 +6,10 @@ from itertools import islice
 
 from evflow.core import freshness, holds
 from evflow.core.conditions import in_words
-from evflow.core.instants import Instant
+from evflow.core.instants import Instant, period_in_words
 from evflow.core.lanes import Lane
 from evflow.core.producers import near_misses, producers_of
-from evflow.core.reasons import Reason, command, counted, moment, of_hold, of_run, sentence, span
+from evflow.core.reasons import Reason, command, counted, moment, of_hold, of_run, sentence
 from evflow.core.records import Delivery
 from evflow.core.specs import ALIAS_PREFIX, PATTERN_PREFIX
 from evflow.core.state import LiveDag, LiveDataset
@@ -53,7 +53,7 @@ class Inputs:
         dataset = state.datasets[name]
         if (due := freshness.due_at(dataset)) and (period := dataset.record.expect_every):
             verdict = "is late: the next was" if dataset.record.is_late else "the next is"
-            text = f"It is expected every {span(period)}, and {verdict} due by {moment(due, self.now)}."
+            text = f"It is expected every {period_in_words(period)}, and {verdict} due by {moment(due, self.now)}."
             reason.details.append(Reason(text))
         producers = producers_of(state, self._datasets(name))
         for producer, task_ids in islice(producers.items(), _MOST_PRODUCERS):

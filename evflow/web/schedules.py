@@ -5,6 +5,7 @@ from datetime import timedelta
 from typing import TypedDict
 
 from evflow.core.conditions import in_words
+from evflow.core.instants import period_in_words
 from evflow.core.plain import Json
 from evflow.core.specs import ALIAS_PREFIX, PATTERN_PREFIX, Condition, DagSpec, Subscription, TimetableSpec
 from evflow.web.http import TimeDelta, time_delta
@@ -41,7 +42,7 @@ def _rules_in_words(rules: Subscription) -> str:
     defaults, words = vars(Subscription(rules.condition)), []
     for name, value in vars(rules).items():
         if value != defaults[name]:
-            text = str(timedelta(microseconds=value)) if name in _DURATIONS else json.dumps(value, ensure_ascii=False)
+            text = period_in_words(value) if name in _DURATIONS else json.dumps(value, ensure_ascii=False)
             words.append(name if value is True else f"{name}={text}")
     return f" ({', '.join(words)})" if words else ""
 

@@ -35,6 +35,7 @@ def test_files_and_posts_are_joined_by_key_and_unchanged_data_starts_nothing(pro
     )
     assert project.notes("reports", 2) == [["2026-01-31", ["r1", "o1"]], ["2026-01-31", ["o1", "r2"]]]
     assert len(project.runs("report")) == 2
+    assert project.events()[1]["dataset_uri"] in project.cli("replay", "load", "files://inbox/*.csv", code=1)  # to copy
 
 
 def test_a_thousand_keys_posted_concurrently_give_the_right_pairs(project):

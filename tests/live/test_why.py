@@ -128,7 +128,7 @@ def test_each_kind_of_idle_dag_has_its_own_answer(server):
     assert [each["state"] for each in preview] == ["filtered", "pending"]
     details = server.get("dags/calm/details")
     assert (details["pending_deliveries"], details["rules"]["debounce"]["seconds"]) == (1, 3600)
-    assert details["timetable_description"] == 'on test://calm (debounce=1:00:00, where={"region": ["eu"]})'
+    assert details["timetable_description"] == 'on test://calm (debounce=1 h, where={"region": ["eu"]})'
 
     server.pause("fragile")
     server.write("dags/fragile.py", "from evflow import DAG\nraise ValueError('no such table')")
@@ -208,3 +208,7 @@ def test_replays_that_are_refused(server, body, status, words):
     server.post("test://ordres")
     got, problem = server.request("POST", "dags/brief/replay", body)
     assert (got, words in problem["detail"]) == (status, True), problem
+
+
+def test_a_post_that_nearly_matches_a_pattern_is_told_of_it(server):
+    assert "Did you mean 'lake://*'?" in server.cli("emit", "lakes://a", code=1)

@@ -69,6 +69,8 @@ def test_join_by_day(recipe):
     kit.emit(RATES, {"USD": 1.3}, partition="2026-01-31")
     assert results(kit, "daily_report", "report") == ["2026-01-31 at 1.2", "2026-01-30 at 1.1", "2026-01-31 at 1.3"]
     assert kit.runs("daily_report")[-1].events[0].extra["path"] == str(kit.folder / "inbox/sales_2026-01-31.csv")
+    kit.drop("inbox/sales_final.csv", "c")
+    assert kit.deliveries("daily_report")[-1].reason.startswith("the file's name gives no partition key")
 
 
 def test_ignore_stale_inputs(recipe):

@@ -167,6 +167,21 @@ def test_rules_without_a_meaning_are_errors(rules, message):
         On(A, **rules)
 
 
+def test_rules_do_not_combine_like_datasets():
+    with pytest.raises(DagError, match="Combine the datasets inside On"):
+        On(A, debounce=5) & B
+
+
+@pytest.mark.parametrize(
+    ("seconds", "words"), [(0.5, "0.5 s"), (90, "90 s"), (9000, "150 min"), (26 * HOUR, "26 h"), (24 * HOUR, "1 day")]
+)
+def test_a_period_is_told_exactly(scheduler, seconds, words):
+    consumer(scheduler, On(A & B, expire=seconds))
+    scheduler.post(A)
+    scheduler.advance(seconds + 1)
+    assert scheduler.deliveries()[0].reason.endswith(f"longer than expire={words}")
+
+
 def test_a_pattern_takes_datasets_that_are_first_seen_in_a_post(scheduler):
     consumer(scheduler, On(DatasetPattern("S3://lake/raw/*"), by_partition=True))
     with pytest.raises(UnknownDataset):
@@ -218,6 +233,14 @@ def test_a_replay_is_a_new_and_marked_delivery_to_one_consumer(scheduler):
     assert scheduler.runs("job")[1].cause == "a replay of event 1 on test://a"
     with pytest.raises(Invalid, match="is not scheduled on test://a"):
         scheduler.send(inputs.ReplayEvents("stranger", scheduler.events()))
+
+
+def test_a_replay_for_a_finished_key_reruns_it_at_once(scheduler):
+    consumer(scheduler, On(A & B, by_partition=True))
+    scheduler.post(A, partition="mon"), scheduler.post(B, partition="mon")
+    scheduler.end()
+    (delivery,) = scheduler.step(inputs.ReplayEvents("job", scheduler.events()[:1])).reply
+    assert (delivery.state, delivery.run_id) == ("consumed", scheduler.runs("job")[1].run_id)
 
 
 def test_a_loop_is_reported_with_its_path_and_stopped(scheduler):
