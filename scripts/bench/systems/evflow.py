@@ -1,0 +1,63 @@
+"""evflow, with its default settings but for the number of slots."""
+
+import mmap
+import secrets
+import sys
+from pathlib import Path
+
+from bench import dags
+from bench.systems.system import DagSystem
+from bench.table import number
+
+_SERVER = Path(__file__).parents[1] / "timed_server.py"
+
+
+class Evflow(DagSystem):
+    name, api = "evflow", "/api/v1"
+    imports = "from evflow import DAG, Dataset, Files, PythonOperator\n"
+
+    def __init__(self, executor="local"):
+        super().__init__()
+        token, stalls = secrets.token_hex(16), self.folder / "stalls"
+        stalls.write_bytes(bytes(16))
+        with stalls.open("r+b") as file:
+            self._stalls = memoryview(mmap.mmap(file.fileno(), 0)).cast("d")
+        self.env |= {"EVFLOW_TOKEN": token, "EVFLOW_HOME": str(self.home), "STALLS": str(stalls)}
+        self.headers["Authorization"] = f"Bearer {token}"
+        self._options = ["--port", self.port, "--parallelism", dags.SLOTS, "--executor", executor]
+
+    def launch(self):
+        self.spawn("server", sys.executable, "-P", _SERVER, "serve", *self._options)
+
+    def stop(self):
+        server = self.processes.pop("server")
+        server.terminate()
+        server.wait(60)
+
+    def event_request(self, uri):
+        return f"{self.api}/datasets/events", {"dataset_uri": uri, "extra": {"k": "v"}}
+
+    def stored_events(self):
+        return self.count("datasets/events")
+
+    def await_dags(self, count):
+        """Besides the four that every system has."""
+        self.until(lambda: self.count("dags") >= len(dags.SOURCES) + count)
+
+    def take_stall(self):
+        wall_s, cpu_s = self._stalls
+        self._stalls[0] = self._stalls[1] = 0.0
+        return f"{number(1000 * wall_s)} ms (CPU {number(1000 * cpu_s)})"
+
+    def measure(self, method, *arguments):
+        """The figure that `method` finds, with the longest stall meanwhile."""
+        self.take_stall()
+        figure = method(self, *arguments)
+        figure.stall = self.take_stall()
+        return figure
+
+
+def measure(method, executor="local"):
+    with Evflow(executor) as evflow:
+        evflow.start()
+        return evflow.measure(method)

@@ -1,0 +1,1 @@
+"""Each workload yields rows of the table, and its docstring gives its method."""
