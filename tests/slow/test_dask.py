@@ -1,13 +1,16 @@
 """What is particular to the Dask executor, with a real scheduler and real workers."""
 
+import asyncio
 import os
 import signal
+from types import SimpleNamespace
 
 import pytest
 
+from evflow.executors.dask import DaskCourier
 from support.dask import DaskCluster
 from support.programs import free_port
-from support.project import run_path, until
+from support.project import PATIENCE_S, run_path, until
 
 pytestmark = pytest.mark.xdist_group("dask")
 
@@ -86,14 +89,18 @@ def test_tasks_survive_the_schedulers_death(project, serve, cluster):
     assert "Traceback" not in project.output
 
 
-def test_the_server_stops_while_it_is_losing_the_scheduler(project, serve, cluster):
+async def test_the_courier_can_be_cancelled_while_its_client_closes(cluster):
+    answers = asyncio.Event()
+    dispatcher = SimpleNamespace(reachable=lambda problem=None: problem or answers.set())
+    courier = DaskCourier({"dask_address": cluster.address}, dispatcher)
     with cluster.scheduler() as scheduler:
-        serve()
-        explains(project, project.trigger("quick"), "the Dask cluster has no workers")
+        run = asyncio.create_task(courier.run())
+        await asyncio.wait_for(answers.wait(), PATIENCE_S)
         scheduler.kill()
-    project.trigger("quick")
-    project.stop()
-    assert "Traceback" not in project.output
+    await asyncio.to_thread(until, lambda: courier._client is None)
+    run.cancel()
+    await asyncio.wait([run], timeout=PATIENCE_S)
+    assert run.cancelled()
 
 
 def test_a_frozen_scheduler_does_not_hold_up_the_server(project, serve, cluster):
