@@ -136,8 +136,11 @@ def test_a_worker_without_evflow_fails_the_task(project, serve, cluster):
     project.write("hidden/evflow.py", "raise ModuleNotFoundError(\"No module named 'evflow'\")")
     without = {"PYTHONPATH": str(project / "hidden")}
     with cluster.scheduler(**without), cluster.worker("--no-nanny", **without):
-        serve(EVFLOW_LEASE="1")
-        run = project.run("quick")
+        serve()
+        explains(project, project.trigger("quick"), "No module named 'evflow'")
+        project.stop()
+        project.env["EVFLOW_LEASE"] = "1"  # it fails when its ticket is due again
+        (run,) = project.start(*project.flags).ended_runs("quick")
     assert run["state"] == "failed"
     assert "could not start it: ModuleNotFoundError: No module named 'evflow'" in project.log(run, "load")
 

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 import yaml
 
+from support.docs import examples
 from support.kubelet import running_kubelet
 from support.kubernetes import TASKS, running_cluster
 from support.programs import free_port
@@ -332,3 +333,13 @@ def test_a_bad_file_keeps_the_server_from_starting(project, cluster, setting, te
     output = project.cli("serve", "--port", "0", code=1, **cluster.env | {f"EVFLOW_KUBERNETES_{setting}": str(path)})
     assert message in output
     assert str(path) in output
+
+
+def test_the_manuals_example_makes_a_valid_pod(project, serve, kubelet):
+    serve(*examples("executors.md", "python", "Kubernetes"))
+    explains(project, project.trigger("score"), "Unschedulable")
+    (pod,) = kubelet.pods()
+    assert pod["spec"]["containers"][0]["resources"] == {
+        "requests": {"cpu": "2", "memory": "256Mi"},
+        "limits": {"memory": "8Gi"},
+    }
