@@ -58,23 +58,26 @@ async def remove_logs(home: Home, before: Instant, in_use: set[int]) -> None:
     """Logs go by their own age, so that none is left behind by a crash, or by a run that has to stay."""
     spared = set(map(home.log_path, in_use))
     folders = await asyncio.to_thread(list, home.logs.glob("*"))
-    for folder in sorted((each for each in folders if each.name.isdecimal()), key=lambda each: int(each.name)):
+    folders = sorted((each for each in folders if each.name.isdecimal()), key=lambda each: int(each.name))
+    # A worker makes its log's folder and then the log, so a folder that is about to be used must not go in between.
+    spared |= {path.parent for path in spared} | set(folders[-1:])
+    for folder in folders:
         # A folder at a time, since a thread cannot be cancelled when the server stops.
         if not await asyncio.to_thread(_remove_old_files, folder, before, spared):
             break
     await asyncio.to_thread(_rotate_dag_logs, home.dag_logs, before)
 
 
-def _remove_old_files(folder: Path, before: Instant, in_use: set[Path]) -> bool:
+def _remove_old_files(folder: Path, before: Instant, spared: set[Path]) -> bool:
     """False if the folder is where recent logs begin. A few long tasks that are still writing are not that."""
     recent = 0
     for path in folder.glob("*"):
         with suppress(FileNotFoundError):  # deleted along with its run
             written_at = path.stat().st_mtime_ns // 1000
-            if path not in in_use and written_at < before:
+            if path not in spared and written_at < before:
                 path.unlink()
             recent += before <= written_at <= now()
-    if not recent:
+    if not recent and folder not in spared:
         with suppress(OSError):
             folder.rmdir()
     return recent < _MANY_LOGS

@@ -43,7 +43,7 @@ def test_nothing_goes_unasked_and_what_stays_can_be_read(project):
     until(lambda: [each["id"] for each in project.events()] == [2, 4, 5, 6])
     (last,) = project.runs("first")
     until(lambda: "No log is stored" in project.log(last, "t"))
-    until(lambda: not list((project / ".evflow/logs").iterdir()))
+    until(lambda: not list(project.folder.glob(".evflow/logs/*/*")))
     assert "retention has removed it" in project.cli("trace", "--event", "1", code=1)
     assert "event 5 on test://in" in project.cli("trace", "second")
 

@@ -375,14 +375,14 @@ async def test_logs_go_by_their_age_unless_in_use(tmp_path):
         path.write_bytes(b"x" * size)
         os.utime(path, (0, 0) if is_old else None)
 
-    for log_id, is_old in {1: True, 2: False, 1000: True, 2000: True, 10_000: True}.items():
+    for log_id, is_old in {1: True, 2: False, 1000: True, 2000: True, 3000: True, 10_000: True}.items():
         write(home.log_path(log_id), is_old)
     write(home.dag_log("gone"), is_old=True)
     write(home.dag_log("small"), is_old=False)
     write(home.dag_log("large"), is_old=False, size=2**21)
-    await remove_logs(home, before, in_use={2000})
+    await remove_logs(home, before, in_use={2000, 3001})
     left = {str(path.relative_to(home.logs)) for path in home.logs.rglob("*")}
-    assert left == {"0", "0/2.log", "2", "2/2000.log", "dags", "dags/small.log", "dags/large.log.1"}
+    assert left == {"0", "0/2.log", "2", "2/2000.log", "3", "10", "dags", "dags/small.log", "dags/large.log.1"}
 
 
 def test_the_logs_of_unfinished_runs_are_in_use(scheduler):
