@@ -61,17 +61,13 @@ class Meters:
     def task_began(self, state: State, launch: Launch, at: Instant) -> None:
         """Only a run's first task counts, and only if no sensor, clear, replay or restart came in between."""
         run = state.runs.get(launch.run.id)
-        if run and run.events and run not in self._timed_runs:
-            self._timed_runs.add(run)
-            is_first = launch.try_number == 1 and not run.graph.tasks[launch.task_id].upstream
-            came_at = run.events[-1].timestamp
-            if (
-                is_first
-                and not launch.resumption
-                and came_at >= self.started_at
-                and "replay of" not in run.record.cause
-            ):
-                self.starts.add(max(at - came_at, 0) / SECOND)
+        if not run or not run.events or run in self._timed_runs:
+            return
+        self._timed_runs.add(run)
+        task, came_at = run.graph.tasks.get(launch.task_id), run.events[-1].timestamp  # a clear may have removed it
+        is_first = task and not task.upstream and launch.try_number == 1 and not launch.resumption
+        if is_first and came_at >= self.started_at and "replay of" not in run.record.cause:
+            self.starts.add(max(at - came_at, 0) / SECOND)
 
     async def take_pulse(self) -> None:
         while True:
