@@ -52,7 +52,10 @@ def _copy_database(source: Path, copy: Path) -> None:
 
 
 def _copy_files(home: Home, copy: Home, *, with_logs: bool) -> None:
-    """After the database, so that every try which has ended in it has its whole log."""
+    """After the database, so that every try which has ended in it has its whole log.
+
+    Not the key of tickets: a restored home gives out attempt ids again, and their earlier runners must not be let in.
+    """
     if home.token_file.exists():
         shutil.copy2(home.token_file, copy.token_file)
     for folder, _, names in os.walk(home.logs) if with_logs else ():
