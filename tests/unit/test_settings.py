@@ -41,7 +41,7 @@ def test_the_file_as_people_save_it(toml, encoding):
         ("prot = 1", "Did you mean 'port'"),
         ("port = 70000", "port in evflow.toml must be a number from 0 to 65535"),
         ("parallelism = true", "parallelism in evflow.toml must be a whole number"),
-        ('executor = "mesos"', "must be local, sequential, celery"),
+        ('executor = "mesos"', "must be local, warm, sequential, celery"),
         ("pools = 4", "must be a table"),
         ("[pools]\ndb = 1.5", "'db' in evflow.toml must be a number of slots"),
         ("[pools]\nport = 9000", "must stand above"),
