@@ -181,3 +181,18 @@ def test_only_remote_attempts_outlive_the_server(project, serve, engine, ending)
     tries = 1 if engine.is_remote else 2
     assert (project.result(run, "linger"), len(project.notes("began"))) == (tries, tries)
     assert project.log(run, "linger", tries) == "before\nafter\n"
+
+
+def test_a_try_gets_the_current_code_and_connection_and_shows_no_secret(project, serve):
+    source = """
+        with DAG("work", description="VERSION"):
+            @task
+            def show(): print("VERSION", Connection.get("shop").password)
+            show()
+    """
+    serve(source.replace("VERSION", "first"))
+    project.call("POST", "connections", {"connection_id": "shop", "conn_type": "http", "password": "swordfish"})
+    assert project.log(project.run("work"), "show") == "first ***\n"
+    project.dag_file(source.replace("VERSION", "second"))
+    until(lambda: project.get("dags/work")["description"] == "second")
+    assert project.log(project.run("work"), "show") == "second ***\n"
