@@ -2,8 +2,10 @@
 
 import os
 import socket
+import warnings
 from argparse import Namespace
 
+from evflow import __version__
 from evflow.exceptions import EvflowError
 from evflow.executors.celery import celery_app, queue_name
 from evflow.runner.code import DAGS_VARIABLE
@@ -16,12 +18,16 @@ def worker(arguments: Namespace) -> int:
         if not (folder := read_setting("dags", "--dags", given)).is_dir():
             raise EvflowError(f"There is no DAG folder {folder}. With none named, the server sends the code.")
         os.environ[DAGS_VARIABLE] = str(folder)
-    queues = [name.strip() for name in arguments.queues.split(",") if name.strip()] or [None]
+    queues = [name.strip() for name in arguments.queues.split(",") if name.strip()] or ["default"]
+    # Celery's banner and its warning about root advise flags that this command does not have.
+    warnings.filterwarnings("ignore", "You're running the worker with superuser privileges")
+    print(f"evflow {__version__} takes tasks from the queues: {', '.join(queues)}", flush=True)
     process = app.Worker(
         hostname=f"evflow-{os.getpid()}@{socket.gethostname()}",
         queues=list(map(queue_name, queues)),
         concurrency=read_setting("parallelism", "--concurrency", arguments.concurrency),
         loglevel="INFO",
+        quiet=True,
         without_gossip=True,
         without_mingle=True,
         without_heartbeat=True,

@@ -72,7 +72,8 @@ class CeleryCourier:
         options = {
             "task_id": ticket.name,
             "queue": queue_name(parcel.queue),
-            "argsrepr": f"{parcel.dag_id} {parcel.run_id} {parcel.task_id}",  # in place of the token, in logs
+            "shadow": f"{parcel.dag_id} {parcel.run_id} {parcel.task_id}",  # its name in the worker's log
+            "argsrepr": "(...)",  # or an error there would show the token
             "ignore_result": True,
             "retry": False,
         }

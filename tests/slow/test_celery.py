@@ -125,6 +125,7 @@ def test_a_task_waits_for_a_worker_on_its_queue(project, serve, broker, messages
         assert "celery worker on the queue 'gpu' has claimed it yet" in why(project, run)
         with broker.worker("--queues", "big, gpu", WORKER="special"):
             assert result(project, "special") == "special"
+            assert f"Task special {run['dag_run_id']} load[" in broker.log.read_text()
 
 
 def test_a_worker_that_is_told_to_stop_finishes_its_tasks(project, serve, broker, messages):

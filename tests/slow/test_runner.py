@@ -396,6 +396,18 @@ def test_tasks_choose_their_executor_and_sensors_stay_on_the_server(project, pos
     assert project.get("health")["executors"] == {"postbox": {"status": "healthy"}}
 
 
+def test_a_task_in_yaml_chooses_its_executor(project, postbox):
+    task = "{task_id: load, type: bash, bash_command: pwd, executor: postbox, queue: gpu, executor_config: {image: a}}"
+    project.write("dags/work.yaml", f"dag_id: work\ntasks: [{task}]")
+    project.start()
+    until(lambda: project.dag_ids() or project.import_errors())
+    assert not project.import_errors()
+    project.trigger("work")
+    run = finish(project, postbox)
+    assert project.result(run, "load").startswith(str(postbox.folder))
+    assert [project.tasks(run)["load"][key] for key in ("queue", "executor_config")] == ["gpu", '{"image": "a"}']
+
+
 def test_a_task_waits_for_an_executor_that_is_not_set_up(project, serve):
     serve('with DAG("work"): task(lambda: 1, task_id="load", executor="celery")()')
     run = project.trigger("work")
