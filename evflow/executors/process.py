@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import os
 import signal
 import socket
 from collections import deque
@@ -34,6 +35,11 @@ class ProcessEnded(Exception):
 class _Garbled(ProcessEnded):
     def __str__(self) -> str:
         return "was ended, as it wrote to a file descriptor that is not its own (evflow's socket to the server)"
+
+
+class _Unlisted(ProcessEnded):
+    def __str__(self) -> str:
+        return "could not make its file in the home's folder `workers`. The disk may be full"
 
 
 class Process:
@@ -192,6 +198,8 @@ class Process:
             pass  # its last words may still be in the socket
         if self.ending:
             return
+        if self.pid is None and exit_code == os.EX_CANTCREAT:
+            self._kind_of_end = _Unlisted
         self.ending = self._kind_of_end(exit_code)
         self._close()
         if exit_code is None and self.pid is not None and self._parent:

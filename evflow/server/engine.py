@@ -21,11 +21,13 @@ from evflow.core.state import State, Step
 from evflow.exceptions import EvflowError
 from evflow.server.clock import now
 from evflow.server.meters import Meters
-from evflow.store.database import Chore, Writer
+from evflow.store import soundness
+from evflow.store.database import Chore, Writer, probe
 
 log = logging.getLogger(__name__)
 
 _RETRY_S = 1
+_CALM_S = 3  # longer than a report that insists takes to fail again
 
 
 class NotStored(EvflowError):
@@ -62,6 +64,7 @@ class Engine:
         self._changes: dict[int, Change] = {}
         self._work = asyncio.Event()
         self._is_broken = False
+        self._has_failed = asyncio.Event()
         self.meters = Meters()
         self.fault: str | None = None  # why the last commit failed, if it did
         self.news = asyncio.Event()  # set, and then replaced, by each commit that has an event or a run's new state
@@ -113,6 +116,17 @@ class Engine:
             else:
                 await self._commit()
 
+    async def look_for_recovery(self) -> None:
+        """Otherwise only a write would end a fault, and a load balancer sends none to an unhealthy server."""
+        while await self._has_failed.wait():
+            self._has_failed.clear()
+            await asyncio.sleep(_CALM_S)
+            if self.fault and not self._has_failed.is_set():
+                try:
+                    await self.do(probe)
+                except NotStored:
+                    self._has_failed.set()
+
     def _handle(self, job: _Job, facts: Facts) -> None:
         if self._is_broken:
             _settle(job, self._not_stored())
@@ -140,16 +154,18 @@ class Engine:
         self._queued, self._changes = [], {}
         asking = sorted((job for job in jobs if job.result is None), key=lambda job: job.arrival)
         questions = [each for job in asking for each in job.questions]
+        chores = [job.chore for job in jobs if job.chore]
         try:
             with self.meters.committing(changes.values()):
-                facts = await self._writer.commit(changes.values(), questions, [job.chore for job in jobs if job.chore])
+                facts = await self._writer.commit(changes.values(), questions, chores)
         except Exception as error:
-            log.error("A commit failed, so nothing that depends on it has happened: %s", error)
+            log.error("A commit failed, so nothing that depends on it has happened: %s", soundness.describe(error))
             self._queued[:0] = jobs
-            self._break(str(error))
+            self._break(soundness.describe(error))
             return
 
-        if changes:
+        if self.fault and (changes or probe in chores) and not self._is_broken:
+            log.info("Commits work again.")
             self.fault = None
             self.commits += 1
             self.committed.set()
@@ -171,6 +187,7 @@ class Engine:
 
     def _break(self, fault: str) -> None:
         self._is_broken, self.fault = True, fault
+        self._has_failed.set()
         for job in self._queued:
             _settle(job, self._not_stored())
         self._queued, self._changes = [], {}

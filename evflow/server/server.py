@@ -44,7 +44,7 @@ from evflow.server.task_logs import TaskLogs
 from evflow.server.tasks import Tasks, owned_tasks
 from evflow.server.timetables import Timetables
 from evflow.server.triggers import Triggers
-from evflow.store import queries
+from evflow.store import queries, soundness
 from evflow.store.database import Store, open_store
 from evflow.timetables.intervals import timetable_for
 from evflow.waits.file_tree import FileTree
@@ -95,11 +95,12 @@ class Server:
 
     async def start(self, loads_folder: bool) -> None:
         self._tasks.start(self._engine.run(), "engine")
-        await self._engine.insist(ServerStarted())
+        await self._engine.submit(ServerStarted())
         self._router.start()
         for name, slots in self.backend.settings.pools.items():
             pool = self._engine.state.pools.get(name) or Pool(name, slots)
-            await self._engine.insist(PutResource(replace(pool, slots=slots)))
+            await self._engine.submit(PutResource(replace(pool, slots=slots)))
+        self._tasks.start(self._engine.look_for_recovery(), "recovery")
         self._tasks.start(self._timers.run(), "timers")
         self._tasks.start(self._waiter.run(), "waits")
         self._tasks.start(self.backend.task_logs.run(), "task logs")
@@ -156,7 +157,9 @@ class Server:
 async def _restore(settings: Settings, store: Store, *, is_serving: bool = True, executor: str | None = None) -> Core:
     parallelism = 1 if settings.executor == "sequential" else settings.parallelism
     options = Options(timetable_for, parallelism, settings.paused, is_serving, settings.max_pending, executor=executor)
-    return Core(await store.writer.snapshot(), options, now())
+    with soundness.opening(Home(settings.home).database):
+        snapshot = await store.writer.snapshot()
+    return Core(snapshot, options, now())
 
 
 @asynccontextmanager

@@ -5,6 +5,8 @@ from collections.abc import AsyncIterator, Coroutine
 from contextlib import asynccontextmanager
 from typing import Any
 
+from evflow.exceptions import EvflowError
+
 
 class Tasks:
     def __init__(self, group: asyncio.TaskGroup) -> None:
@@ -31,9 +33,14 @@ class Tasks:
 @asynccontextmanager
 async def owned_tasks() -> AsyncIterator[Tasks]:
     """Cancels its tasks at the end. An error in one ends them all: a server with a part missing must not go on."""
-    async with asyncio.TaskGroup() as group:
-        tasks = Tasks(group)
-        try:
-            yield tasks
-        finally:
-            tasks.close()
+    try:
+        async with asyncio.TaskGroup() as group:
+            tasks = Tasks(group)
+            try:
+                yield tasks
+            finally:
+                tasks.close()
+    except ExceptionGroup as errors:
+        if len(errors.exceptions) == 1 and isinstance(errors.exceptions[0], EvflowError):
+            raise errors.exceptions[0] from None  # it is meant for the user as it is
+        raise

@@ -1,5 +1,6 @@
 """The connections. Exactly one writes and checkpoints; readers have their own, so they never delay it."""
 
+import asyncio
 import sqlite3
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
@@ -11,8 +12,7 @@ import aiosqlite
 
 from evflow.core.history import Facts, Question
 from evflow.core.records import Change, Snapshot
-from evflow.exceptions import EvflowError
-from evflow.store import cipher, encryption, schema
+from evflow.store import cipher, encryption, schema, soundness
 from evflow.store.answers import answer
 from evflow.store.snapshot import read_snapshot
 from evflow.store.tables import Statement, statement_for
@@ -69,6 +69,11 @@ def _commit(
         return {question: answer(db, question) for question in questions}
 
 
+def probe(db: sqlite3.Connection) -> None:
+    """A chore that changes nothing, and yet needs the disk to take a page."""
+    db.execute("PRAGMA user_version = 0")
+
+
 class Reader:
     def __init__(self, connection: _Connection) -> None:
         self._connection = connection
@@ -108,10 +113,9 @@ async def open_store(path: Path) -> AsyncIterator[Store]:
             await connection.run(prepare)
             return connection
 
-        try:
+        with soundness.opening(path):
+            await asyncio.to_thread(soundness.check, path)
             writer = Writer(await connect(_prepare_writer))
-        except (sqlite3.Error, EvflowError) as error:
-            raise EvflowError(f"Cannot open {path}: {error}.") from None
         yield Store(writer, Reader(await connect(_prepare_reader)), Reader(await connect(_prepare_reader)))
 
 

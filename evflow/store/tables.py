@@ -59,7 +59,13 @@ def _is_structured(hint: Any) -> bool:
 
 
 def _json_decoder(hint: Any) -> Convert:
-    return lambda text: plain.build(hint, json.loads(text))
+    def decode(text: str) -> Any:
+        try:
+            return plain.build(hint, json.loads(text))
+        except ValueError as error:
+            raise sqlite3.DatabaseError(f"a stored value cannot be read: {error}") from None
+
+    return decode
 
 
 def _chain(first: Convert, second: Convert) -> Convert:

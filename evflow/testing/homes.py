@@ -10,7 +10,7 @@ from evflow.core.records import Connection, Record, Variable
 from evflow.exceptions import EvflowError
 from evflow.server.home import Home
 from evflow.server.settings import Settings
-from evflow.store import schema
+from evflow.store import schema, soundness
 from evflow.store.tables import select, statement_for
 
 
@@ -21,14 +21,12 @@ def reading(settings: Settings) -> Iterator[sqlite3.Connection | None]:
     if not path.exists():
         yield None
         return
-    # Without a write-ahead log nobody has the store open, and an ordinary reader would leave such a log behind.
-    mode = "mode=ro" if Path(f"{path}-wal").exists() else "immutable=1"
     try:
-        with closing(sqlite3.connect(f"{path.as_uri()}?{mode}", uri=True)) as db:
+        with closing(soundness.connect_read_only(path)) as db:
             db.execute("BEGIN")
             yield db if schema.stored_version(db) else None
     except (sqlite3.Error, EvflowError) as error:
-        raise EvflowError(f"Cannot read {path}: {error}.") from None
+        raise EvflowError(f"Cannot read {path}: {soundness.describe(error)}.") from None
 
 
 @contextmanager

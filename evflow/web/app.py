@@ -21,6 +21,7 @@ from evflow.core.states import Scope
 from evflow.protocol.documents import MAX_DOCUMENT_BYTES
 from evflow.server.engine import NotStored
 from evflow.server.server import Backend
+from evflow.store import soundness
 from evflow.web import access, metrics, runners, stream
 from evflow.web.http import BACKEND, PREFIX, Problem, ProblemView, reply
 from evflow.web.intake import INTAKE, Intake
@@ -111,6 +112,9 @@ async def _problem(request: web.Request, error: Exception) -> Problem:
         if isinstance(error, kind):
             hint = await _suggestion(error, request.app[BACKEND].engine.state) if access.may_read(request) else ""
             return Problem(code, str(error) + hint, _TITLES.get(type(error)))
+    if soundness.is_disk_trouble(error):
+        log.error("%s %s failed: %s.", request.method, request.path, soundness.describe(error))
+        return Problem(503, f"The server cannot read its store: {soundness.describe(error)}.")
     log.error("%s %s failed. This is a bug; please report it.", request.method, request.path, exc_info=error)
     return Problem(500, "The server failed to handle this request. Its log says why.")
 

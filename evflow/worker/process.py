@@ -158,8 +158,8 @@ class WorkerProcess:
         self._is_helper = False
         try:
             self._roster.enrol()
-        except FileNotFoundError:  # the helper has ended all workers meanwhile
-            os._exit(0)
+        except OSError:  # the disk is full, or the helper has ended all workers meanwhile
+            os._exit(os.EX_CANTCREAT)
         signal.set_wakeup_fd(-1)
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         for inherited in (self._channel, *self._wake_ups):

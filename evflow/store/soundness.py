@@ -1,0 +1,52 @@
+"""Telling a database that evflow must not write to, without changing it."""
+
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from evflow.exceptions import EvflowError
+from evflow.store import schema
+
+_MOST_CHECKED_BYTES = 2**26  # the check reads every page, and a long history must not slow a start
+
+
+def connect_read_only(path: Path) -> sqlite3.Connection:
+    # Without a write-ahead log nobody has the store open, and an ordinary reader would leave such a log behind.
+    mode = "mode=ro" if Path(f"{path}-wal").exists() else "immutable=1"
+    return sqlite3.connect(f"{path.absolute().as_uri()}?{mode}", uri=True)
+
+
+def check(path: Path) -> None:
+    """Before the writer opens it, since closing the writer moves what a crash left in the log into the file."""
+    if not path.exists():
+        return
+    with closing(connect_read_only(path)) as db:
+        schema.stored_version(db)
+        if path.stat().st_size <= _MOST_CHECKED_BYTES:
+            (verdict,) = db.execute("PRAGMA quick_check(1)").fetchone()
+            if verdict != "ok":
+                raise sqlite3.DatabaseError(verdict.splitlines()[-1])
+
+
+def _is_damage(error: Exception) -> bool:
+    return type(error) is sqlite3.DatabaseError  # its subclasses are for a full disk, a lock or a broken constraint
+
+
+def is_disk_trouble(error: Exception) -> bool:
+    name = getattr(error, "sqlite_errorname", "")
+    return _is_damage(error) or name.startswith(("SQLITE_IOERR", "SQLITE_FULL"))
+
+
+def describe(error: Exception) -> str:
+    if _is_damage(error):
+        return f"the database is damaged ({error}). Stop using this home, and restore a backup"
+    return str(error)
+
+
+@contextmanager
+def opening(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (sqlite3.Error, EvflowError) as error:
+        raise EvflowError(f"Cannot open {path}: {describe(error)}.") from None
