@@ -52,7 +52,7 @@ function update(node, each) {
   drawn.set(node, each);
   if (!each.props.own) render(node, each.children);
   for (const name in { ...before, ...each.props }) set(node, name, each.props[name], before[name]);
-  each.props.drawn?.(node);
+  if (each.props.drawn) queueMicrotask(() => each.props.drawn(node)); // once all around it has its size
 }
 
 function set(element, name, value, before) {

@@ -118,7 +118,7 @@ function settle(column, side, gap) {
       ? box[side].reduce((sum, each) => sum + middle(each), 0) / box[side].length
       : middle(box);
   }
-  column.sort((a, b) => a.wish - b.wish);
+  column.sort((a, b) => Math.round(a.wish - b.wish)); // equals keep their order, in spite of rounding errors
   const stacks = [];
   for (const box of column) {
     let stack = { size: 1, top: box.wish - box.height / 2, height: box.height + gap };

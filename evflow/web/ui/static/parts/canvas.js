@@ -1,19 +1,24 @@
 // A drawing that can be moved and zoomed, with the mouse or the keys.
 
-import { h } from "../lib/dom.js";
+import { h, render } from "../lib/dom.js";
 import { iconButton } from "./basics.js";
 
 const MARGIN = 20;
 const LEGIBLE = 0.68; // a large drawing opens at this scale, rather than whole
+const FAR = 0.3; // from here on no text can be read, so colour alone is drawn
+const NEAR = 500; // pixels beyond the edge, so that the Tab key finds the next node
 const KEYS = { ArrowLeft: [80, 0], ArrowRight: [-80, 0], ArrowUp: [0, 80], ArrowDown: [0, -80] };
 const cameras = new WeakMap();
 
-/** It is framed anew when its `subject` changes, or its size does before the user has moved it. */
+/**
+ * Each node has a `box`, a `tone`, perhaps `isChosen`, and `draw`, which is called only while it is in or near sight.
+ * It is framed anew when its `subject` changes, or its size does before the user has moved it.
+ */
 export function canvas({ label, subject, width, height }, edges, nodes) {
   const cameraOf = (event) => cameras.get(event.target.closest(".canvas"));
   function drawn(element) {
     if (!cameras.has(element)) cameras.set(element, new Camera(element));
-    cameras.get(element).show(subject, width, height);
+    cameras.get(element).show(subject, width, height, nodes);
   }
   return h(
     "div.canvas",
@@ -24,7 +29,7 @@ export function canvas({ label, subject, width, height }, edges, nodes) {
       "aria-label": `${label}. Arrow keys move it, and + and - zoom.`,
       drawn,
     },
-    h("div.world", h("svg.edges", { width, height }, edges), nodes),
+    h("div.world", h("svg.edges", { width, height }, edges), h("div", { own: true })),
     h(
       "div.zoom",
       iconButton("plus", "Zoom in", (event) => cameraOf(event).zoom(1.3)),
@@ -41,21 +46,31 @@ export const placed = ({ x, y, width, height }) => ({
   height: `${height}px`,
 });
 
+function patches(nodes) {
+  const outline = ({ box }) => `M${box.x} ${box.y}h${box.width}v${box.height}h${-box.width}z`;
+  const byTone = [...Map.groupBy(nodes, (node) => node.tone)];
+  return h(
+    "svg.patches",
+    byTone.map(([tone, some]) => h("path", { class: tone, d: some.map(outline).join("") })),
+  );
+}
+
 class Camera {
   constructor(element) {
     Object.assign(this, { element, x: 0, y: 0, scale: 1, isMoved: false });
-    new ResizeObserver(() => this.isMoved || this.frame()).observe(element);
+    new ResizeObserver(() => (this.isMoved ? this.paint() : this.frame())).observe(element);
     element.addEventListener("wheel", (event) => this.onWheel(event), { passive: false });
     element.addEventListener("pointerdown", (event) => this.onPress(event));
     element.addEventListener("keydown", (event) => this.onKey(event));
-    element.addEventListener("focusin", ({ target }) => target.matches(".world :focus-visible") && this.reveal(target));
+    element.addEventListener("focusin", (event) => this.onFocus(event));
     element.addEventListener("dragstart", (event) => event.preventDefault());
   }
 
-  show(subject, width, height) {
+  show(subject, width, height, nodes) {
     const isNew = subject !== this.subject || (!this.isMoved && (width !== this.width || height !== this.height));
-    Object.assign(this, { subject, width, height });
-    if (isNew) requestAnimationFrame(() => this.frame());
+    Object.assign(this, { subject, width, height, nodes });
+    if (isNew) this.frame();
+    else this.paint();
   }
 
   frame(least = LEGIBLE) {
@@ -66,15 +81,24 @@ class Camera {
       (room) => room / 2,
     );
     Object.assign(this, { x: Math.max(x, MARGIN), y: Math.max(y, MARGIN) });
-    this.move(0, 0);
-    const first = this.element.querySelector(".node.chosen") ?? this.element.querySelector(".node");
-    if (first && fitting < least) this.reveal(first);
+    this.reveal((this.nodes.find((node) => node.isChosen) ?? this.nodes[0]).box);
     this.isMoved = least === 0;
   }
 
   move(x, y) {
     Object.assign(this, { x: this.x + x, y: this.y + y, isMoved: true });
     this.element.firstChild.style.transform = `translate(${Math.round(this.x)}px, ${Math.round(this.y)}px) scale(${this.scale})`;
+    this.paint();
+  }
+
+  paint() {
+    const { clientWidth, clientHeight, firstChild: world } = this.element;
+    const overlaps = (start, size, shift, room) =>
+      (start + size) * this.scale + shift > -NEAR && start * this.scale + shift < room + NEAR;
+    const near = this.nodes.filter(
+      ({ box }) => overlaps(box.x, box.width, this.x, clientWidth) && overlaps(box.y, box.height, this.y, clientHeight),
+    );
+    render(world.lastChild, this.scale < FAR ? patches(near) : near.map((node) => node.draw()));
   }
 
   zoom(factor, x = this.element.clientWidth / 2, y = this.element.clientHeight / 2) {
@@ -83,11 +107,18 @@ class Camera {
     this.move((this.x - x) * (change - 1), (this.y - y) * (change - 1));
   }
 
-  reveal(node) {
-    const [box, view] = [node, this.element].map((each) => each.getBoundingClientRect());
-    const shift = (low, high) =>
-      box[low] < view[low] || box[high] > view[high] ? (view[low] + view[high] - box[low] - box[high]) / 2 : 0;
-    this.move(shift("left", "right"), shift("top", "bottom"));
+  reveal({ x, y, width, height }) {
+    const shift = (start, size, room) => (start < 0 || start + size > room ? (room - size) / 2 - start : 0);
+    this.move(
+      shift(x * this.scale + this.x, width * this.scale, this.element.clientWidth),
+      shift(y * this.scale + this.y, height * this.scale, this.element.clientHeight),
+    );
+  }
+
+  onFocus({ target }) {
+    const node = target.matches(":focus-visible") && target.closest(".node");
+    if (node)
+      this.reveal({ x: node.offsetLeft, y: node.offsetTop, width: node.offsetWidth, height: node.offsetHeight });
   }
 
   onWheel(event) {

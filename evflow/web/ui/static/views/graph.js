@@ -34,7 +34,12 @@ export async function graph({ dag_id }, query) {
   );
   const operators = [...new Set(shape.tasks.map((task) => task.operator))].sort();
   const color = (operator) => ({ "--operator": `hsl(${HUES[operators.indexOf(operator) % HUES.length]} 62% 55%)` });
-  const nodes = members.map((member) => node(member, { runId, cells: shape.cells, color, chosen: query.task }));
+  const nodes = members.map((member) => ({
+    box: absolute(member, member.parent),
+    tone: tone(summary(member.taskIds, shape.cells)?.state),
+    isChosen: member.id === query.task,
+    draw: () => node(member, { runId, cells: shape.cells, color, chosen: query.task }),
+  }));
   return [
     runId && h("div.row.tools", chooser("Run", "run", options, { index: null, try: null })),
     canvas({ label: "The graph", subject: shape.id, ...size }, edges.map(line), nodes),

@@ -88,9 +88,13 @@ function drawing(nodes, edges, chosen, subject) {
     laidOut = { shape, boxes, edges, size: layOut(boxes, edges, GAPS) };
   }
   const busy = new Set(nodes.filter((node) => node.tone === "busy").map((node) => node.id));
-  const line = ({ to, source, bends, target }) =>
-    h("path", { d: curve(source, bends, target), class: busy.has(to) && "flowing" });
-  const box = (node, index) =>
+  const lines = [...Map.groupBy(laidOut.edges, ({ to }) => busy.has(to))].map(([isBusy, some]) =>
+    h("path", {
+      d: some.map(({ source, bends, target }) => curve(source, bends, target)).join(""),
+      class: isBusy && "flowing",
+    }),
+  );
+  const draw = (node, index) =>
     h(
       "div.node",
       {
@@ -104,7 +108,13 @@ function drawing(nodes, edges, chosen, subject) {
       iconButton("focus", `Focus on ${node.name}`, here({ focus: node.id, q: null, show: null })),
       node.flash && h("span.flash", { key: node.flash }),
     );
-  return canvas({ label: "The map", subject, ...laidOut.size }, laidOut.edges.map(line), nodes.map(box));
+  const item = (node, index) => ({
+    box: laidOut.boxes[index],
+    tone: node.tone,
+    isChosen: chosen.has(node.id),
+    draw: () => draw(node, index),
+  });
+  return canvas({ label: "The map", subject, ...laidOut.size }, lines, nodes.map(item));
 }
 
 function datasetNode({ uri, last_event, due_at, is_late, pending, has_more_pending }) {
