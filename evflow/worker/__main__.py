@@ -9,11 +9,15 @@ import evflow
 from evflow.compat.finder import install
 from evflow.protocol.roster import Roster
 from evflow.worker.process import WorkerProcess
+from evflow.worker.rehearsal import rehearse
 
 descriptor, dag_folder, roster_folder = sys.argv[1:]
 del sys.argv[1:]
 for name in evflow.__all__:
     getattr(evflow, name)
 install()
+for _ in range(10):
+    rehearse()
+gc.collect()
 gc.freeze()  # or each child's first collection would copy every page
 WorkerProcess(socket.socket(fileno=int(descriptor)), Path(dag_folder), Roster(Path(roster_folder))).serve()
