@@ -188,7 +188,7 @@ def wait_hold(state: State, task: LiveTask) -> Hold:
     parts, command = [f"waiting for {wait.what}"], None
     if deadline := min(filter(None, deadlines), default=None):
         deadline = to_second(deadline)
-        parts[0] += f" until {iso(deadline)}"
+        parts[0] += f", with a timeout at {iso(deadline)}" if wait.kind == "time" else f" until {iso(deadline)}"
     if task.answer:
         parts.append(task.answer)
     if wait.kind == OTHER_DAG and (other := state.dags.get(wait.arguments["dag_id"])) and other.record.pause_reason:
