@@ -167,6 +167,7 @@ class Engine:
         if self.fault and (changes or probe in chores) and not self._is_broken:
             log.info("Commits work again.")
             self.fault = None
+        if changes:
             self.commits += 1
             self.committed.set()
             self.committed.clear()

@@ -317,6 +317,15 @@ def test_the_cookie_alone_changes_nothing_and_pages_run_no_foreign_script(projec
     tab.expect_errors("Trusted", "Content Security Policy")
 
 
+def test_a_commit_wakes_the_page(project, tab):
+    """The other tests would pass without this, as a page also draws itself every ten seconds."""
+    project.serve(FLAKY)
+    ask = tab.open().request.get
+    before = ask(f"{tab.address}/ui/data/changes").json()["commits"]
+    project.pause("flaky")
+    assert ask(f"{tab.address}/ui/data/changes?after={before}").json()["commits"] > before
+
+
 def test_a_lost_connection_is_told_and_the_page_catches_up(project, tab):
     project.serve(FLAKY)
     page = tab.open("/dags")
