@@ -15,7 +15,7 @@ from bench import table
 from bench.rivals import Rivals
 from bench.systems.airflow import Airflow
 from bench.systems.dbos import Dbos
-from bench.workloads import footprint, reactions, sensors, speed, ui
+from bench.workloads import footprint, growth, reactions, sensors, speed, ui
 
 PEERS = {"dbos": Dbos, "airflow": Airflow}
 GROUPS = {
@@ -32,6 +32,14 @@ GROUPS = {
         reactions.edit,
         reactions.file_to_task,
         ui.ui,
+    ],
+    "growth": [
+        growth.dag_files,
+        growth.large_dag,
+        growth.large_map,
+        growth.consumers,
+        growth.watched_files,
+        growth.stored_events,
     ],
 }
 

@@ -26,8 +26,15 @@ def tree(roots):
 
 def cpu_s(roots):
     """With that of the children which they have waited for."""
-    fields = (_read(f"/proc/{pid}/stat").rpartition(")")[2].split() for pid in tree(roots))
-    return sum(int(ticks) for each in fields for ticks in each[11:15]) / _TICKS_PER_S
+    return sum(sum(_times_s(pid)) for pid in tree(roots))
+
+
+def own_cpu_s(pid):
+    return sum(_times_s(pid)[:2])
+
+
+def _times_s(pid):
+    return [int(ticks) / _TICKS_PER_S for ticks in _read(f"/proc/{pid}/stat").rpartition(")")[2].split()[11:15]]
 
 
 def memory_kb(roots):

@@ -5,7 +5,7 @@ import secrets
 import sys
 from pathlib import Path
 
-from bench import dags
+from bench import dags, processes
 from bench.systems.system import DagSystem
 from bench.table import number
 
@@ -43,6 +43,9 @@ class Evflow(DagSystem):
     def await_dags(self, count):
         """Besides the four that every system has."""
         self.until(lambda: self.count("dags") >= len(dags.SOURCES) + count)
+
+    def server_cpu_s(self):
+        return processes.own_cpu_s(self.processes["server"].pid)
 
     def take_stall(self):
         wall_s, cpu_s = self._stalls
