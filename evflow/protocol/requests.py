@@ -30,6 +30,21 @@ class PullXComs:
 
 
 @dataclass
+class CountItems:
+    """How many items there are in the result of this task, in the run of the attempt that asks."""
+
+    task_id: str
+
+
+@dataclass
+class PullItem:
+    """One of those as tagged JSON, and whether it is a dict's pair."""
+
+    task_id: str
+    index: int
+
+
+@dataclass
 class GetVariable:
     """The Variable, or None."""
 
@@ -115,6 +130,8 @@ class IsDagFile:
 Request = (
     StoreXCom
     | PullXComs
+    | CountItems
+    | PullItem
     | GetVariable
     | SetVariable
     | GetConnection

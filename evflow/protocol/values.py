@@ -70,6 +70,11 @@ def decode_untagged(text: str) -> Json:
     return json.loads(text, object_hook=untag)
 
 
+def items_of(value: Any) -> list[Any]:
+    """What mapping over the value gives."""
+    return list(value.items() if isinstance(value, dict) else value or ())
+
+
 def _plain(value: object) -> Json:
     if value is None or isinstance(value, str | int) or (isinstance(value, float) and math.isfinite(value)):
         return value

@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 from evflow.core import specs
 from evflow.exceptions import DagError, EvflowError
+from evflow.protocol.values import items_of
 from evflow.sdk.context import Context
-from evflow.sdk.references import Reference, Result, items_of, references_in
+from evflow.sdk.references import Reference, Result, references_in
 from evflow.sdk.templates import render
 
 if TYPE_CHECKING:
@@ -68,8 +69,8 @@ class Expansion:
         for position, (name, source) in reversed(list(enumerate(self._inputs.items()))):
             own = index
             if position:
-                index, own = divmod(index, len(source._resolve(context) if isinstance(source, Result) else source))
-            item = source._item(context, own) if isinstance(source, Result) else source[own]
+                index, own = divmod(index, source._count() if isinstance(source, Result) else len(source))
+            item = source._item(own) if isinstance(source, Result) else source[own]
             is_data = isinstance(source, Result) or isinstance(item, Reference)
             if isinstance(item, Reference):
                 item = item._resolve(context)

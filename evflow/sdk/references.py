@@ -4,11 +4,15 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 from evflow.core.records import RETURN_VALUE
 from evflow.core.specs import Length
 from evflow.exceptions import DagError, EvflowError
+from evflow.protocol import values
+from evflow.protocol.requests import CountItems, PullItem
+from evflow.sdk import link
 from evflow.sdk.arguments import NOT_GIVEN
 from evflow.sdk.context import Context
 from evflow.sdk.wiring import Node
@@ -37,11 +41,6 @@ def references_in(value: object) -> Iterator[Reference]:
             yield from references_in(item)
 
 
-def items_of(value: Any) -> list[Any]:
-    """What mapping over the value gives."""
-    return list(value.items() if isinstance(value, dict) else value or ())
-
-
 class Result(Reference, Node):
     """Comes from tasks. Passing it to another task makes that one wait for them."""
 
@@ -55,18 +54,23 @@ class Result(Reference, Node):
         return _Mapped(self, function)
 
     def zip(self, *others: Result, fillvalue: Any = NOT_GIVEN) -> Result:
-        if fillvalue is NOT_GIVEN:
-            return _Combined([self, *others], "min", zip)
-        return _Combined([self, *others], "max", lambda *lists: itertools.zip_longest(*lists, fillvalue=fillvalue))
+        return _Zipped([self, *others], fillvalue)
 
     def concat(self, *others: Result) -> Result:
-        return _Combined([self, *others], "sum", itertools.chain)
+        return _Concatenated([self, *others], "sum")
 
     def _roots(self) -> list[BaseOperator]:
         return self._sources()
 
-    def _item(self, context: Context, index: int) -> Any:
-        return items_of(self._resolve(context))[index]
+    def _count(self) -> int:
+        raise NotImplementedError
+
+    def _item(self, index: int, *, wants_key: bool = False) -> Any:
+        """For one instance of a mapped task, which must not pay for the items of all the others.
+
+        A dict's item is a pair, unless it `wants_key`, as whatever loops over the dict does.
+        """
+        raise NotImplementedError
 
 
 class TaskOutput(Result):
@@ -118,6 +122,14 @@ class TaskOutput(Result):
         self.operator._is_mapped_over = True
         return {"task": [self.operator.task_id]}
 
+    def _count(self) -> int:
+        return int(link.ask(CountItems(self.operator.task_id)))
+
+    def _item(self, index: int, *, wants_key: bool = False) -> Any:
+        text, is_pair = link.ask(PullItem(self.operator.task_id, index))
+        item = values.decode(text)
+        return item[0] if is_pair and wants_key else item
+
     def _resolve(self, context: Context) -> Any:
         """A first key names an XCom. In evflow's own DAGs it may instead name an item of the result."""
         source, keys = self.operator, self._keys
@@ -154,18 +166,21 @@ class _Mapped(Result):
         return self._inner._length()
 
     def _resolve(self, context: Context) -> Any:
-        return [self._function(item) for item in items_of(self._inner._resolve(context))]
+        return [self._function(item) for item in values.items_of(self._inner._resolve(context))]
 
-    def _item(self, context: Context, index: int) -> Any:
+    def _count(self) -> int:
+        return self._inner._count()
+
+    def _item(self, index: int, *, wants_key: bool = False) -> Any:
         """Only this one, since the function may skip or fail the task for another."""
-        return self._function(self._inner._item(context, index))
+        return self._function(self._inner._item(index))
 
 
 class _Combined(Result):
-    def __init__(self, parts: list[Result], length_rule: str, combine: Callable[..., Any]) -> None:
+    def __init__(self, parts: list[Result], length_rule: str) -> None:
         if not all(isinstance(part, Result) for part in parts):
             raise DagError("zip() and concat() take only the results of tasks.")
-        self._parts, self._length_rule, self._combine = parts, length_rule, combine
+        self._parts, self._length_rule = parts, length_rule
 
     def _sources(self) -> list[BaseOperator]:
         return [source for part in self._parts for source in part._sources()]
@@ -173,5 +188,39 @@ class _Combined(Result):
     def _length(self) -> Length:
         return {self._length_rule: [part._length() for part in self._parts]}
 
+    def _resolve_parts(self, context: Context) -> list[Any]:
+        return [part._resolve(context) or () for part in self._parts]
+
+
+class _Zipped(_Combined):
+    def __init__(self, parts: list[Result], filler: Any) -> None:
+        super().__init__(parts, "min" if filler is NOT_GIVEN else "max")
+        self._filler = filler
+
     def _resolve(self, context: Context) -> Any:
-        return list(self._combine(*(part._resolve(context) or () for part in self._parts)))
+        combine = zip if self._filler is NOT_GIVEN else partial(itertools.zip_longest, fillvalue=self._filler)
+        return list(combine(*self._resolve_parts(context)))
+
+    def _count(self) -> int:
+        return (min if self._filler is NOT_GIVEN else max)(part._count() for part in self._parts)
+
+    def _item(self, index: int, *, wants_key: bool = False) -> Any:
+        return tuple(
+            part._item(index, wants_key=True) if self._filler is NOT_GIVEN or index < part._count() else self._filler
+            for part in self._parts
+        )
+
+
+class _Concatenated(_Combined):
+    def _resolve(self, context: Context) -> Any:
+        return list(itertools.chain(*self._resolve_parts(context)))
+
+    def _count(self) -> int:
+        return sum(part._count() for part in self._parts)
+
+    def _item(self, index: int, *, wants_key: bool = False) -> Any:
+        for part in self._parts[:-1]:
+            if index < (count := part._count()):
+                return part._item(index, wants_key=True)
+            index -= count
+        return self._parts[-1]._item(index, wants_key=True)

@@ -15,6 +15,7 @@ from evflow.protocol.params import check_conf
 from evflow.protocol.requests import Request
 from evflow.server.dag_folder import files_to_load
 from evflow.server.engine import Engine
+from evflow.server.items import Items
 from evflow.server.settings import Settings
 from evflow.server.timetables import Timetables
 from evflow.store import lookups
@@ -32,6 +33,7 @@ class Desk:
         self._settings = settings
         self._engine = engine
         self._look_up = store.look_up
+        self._items = Items(store.look_up)
 
     async def answer(self, request: Request, launch: Launch | None = None) -> Reply:
         """Whatever goes wrong with a request goes wrong in the code that asked, and nowhere else."""
@@ -44,6 +46,10 @@ class Desk:
         match request:
             case requests.PullXComs():
                 return await self._look_up(lookups.xcoms, **vars(request))
+            case requests.CountItems(task_id):
+                return await self._items.count(self._engine.state, _running(launch), task_id)
+            case requests.PullItem(task_id, index):
+                return await self._items.pull(self._engine.state, _running(launch), task_id, index)
             case requests.StoreXCom(key, value):
                 launch = _running(launch)
                 push = inputs.PushXCom(launch.attempt_id, *_checked("An XCom", key, value), launch.callback_id)

@@ -86,6 +86,65 @@ def test_mapping_over_combined_results_and_never_rendering_them(project):
     assert labels == ["a1", "a2", "a3", "b1", "b2", "b3"]
 
 
+def test_each_instance_gets_its_own_item_of_any_kind_of_result(project):
+    project.serve(
+        """
+        from decimal import Decimal
+        @task
+        def give(value): return value
+        @task
+        def odd(value): return (value, Decimal("0.10")) if value % 2 else None
+        @task
+        def show(value): return repr(value)
+        with DAG("job"):
+            numbers = give.override(task_id="numbers")([1, 2, 3])
+            prices = give.override(task_id="prices")({"a": Decimal(1), "$type": [2**70]})
+            odds = odd.expand(value=numbers)
+            for name, source in {
+                "pairs": prices,
+                "gaps": odds,
+                "zipped": prices.zip(odds, numbers),
+                "joined": prices.concat(prices.map(len), numbers.zip(prices)),
+            }.items():
+                give.override(task_id=name)(show.expand(value=source))
+        """
+    )
+    run = project.run("job")
+    assert {name: project.result(run, name) for name in ("pairs", "gaps", "zipped", "joined")} == {
+        "pairs": ["('a', Decimal('1'))", f"('$type', [{2**70}])"],
+        "gaps": ["(1, Decimal('0.10'))", "(3, Decimal('0.10'))"],
+        "zipped": ["('a', (1, Decimal('0.10')), 1)", "('$type', (3, Decimal('0.10')), 2)"],
+        "joined": ["'a'", "'$type'", "2", "2", "(1, 'a')", "(2, '$type')"],
+    }
+
+
+def test_a_cleared_source_gives_its_new_items_while_the_run_goes_on(project):
+    project.serve(
+        """
+        from evflow.sensors.filesystem import FileSensor
+        @task
+        def source(ti): return [ti.try_number] * 2
+        @task
+        def show(value): return value
+        @task
+        def note(values, ti): Variable.set(f"try{ti.try_number}", str(values))
+        with DAG("job"):
+            note(show.expand(value=source()))
+            FileSensor(task_id="open", filepath="never")
+        """
+    )
+
+    def noted():
+        return {each["key"]: each["value"] for each in project.get("variables")["variables"]}
+
+    project.trigger("job")
+    until(noted)
+    clear = {"task_ids": ["source", "show", "note"], "dry_run": False, "only_failed": False}
+    project.call("POST", "dags/job/clearTaskInstances", clear)
+    until(lambda: len(noted()) == 2)
+    assert noted() == {"try1": "[1, 1]", "try2": "[2, 2]"}
+
+
 def test_xcoms_of_earlier_runs_and_bad_requests_harm_only_their_task(project):
     project.serve(
         """
