@@ -27,7 +27,7 @@ def verdict(task: LiveTask) -> Verdict:
     ):
         return TaskState.SKIPPED, passed_over_by(skipper)
 
-    upstream = run.upstream_states[spec.task_id]
+    upstream = run.upstream_states.get(spec.task_id) or Counter()
     if spec.expansion:
         in_lane = [task_id for task_id in spec.upstream if share_lanes(spec, run.graph.tasks[task_id])]
         upstream = upstream + _states(task, in_lane)

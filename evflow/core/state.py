@@ -128,7 +128,7 @@ class LiveRun:
             yield from by_index.values()
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class LiveTask:
     record: TaskInstance
     run: LiveRun

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from importlib import import_module
 
 from evflow.connections.masking import hide
@@ -17,6 +17,20 @@ from evflow.waits.probe import BaseProbe, Surroundings
 log = logging.getLogger(__name__)
 
 _LONGEST_TEXT = 500
+
+
+@dataclass(slots=True)
+class _Teller:
+    """Passes on each answer that differs from the last. A closure would take five times the memory."""
+
+    tell: Callable[[WaitAnswered], None]
+    order: StartWait
+    last: Answer | None = None
+
+    def __call__(self, answer: Answer) -> None:
+        if answer != self.last:
+            self.last = answer
+            self.tell(WaitAnswered(self.order.attempt_id, _storable(answer, self.order)))
 
 
 class Waiter:
@@ -59,14 +73,7 @@ class Waiter:
             await asyncio.gather(*(probe.close() for probe in self._probes.values()))
 
     async def _serve(self, order: StartWait) -> None:
-        last: Answer | None = None
-
-        def say(answer: Answer) -> None:
-            nonlocal last
-            if answer != last:
-                last = answer
-                self._tell(WaitAnswered(order.attempt_id, _storable(answer, order)))
-
+        say = _Teller(self._tell, order)
         try:
             if order.wait.not_before:
                 await self._surroundings.sleep_until(order.wait.not_before)

@@ -135,7 +135,7 @@ class Hints:
             self._paths.add(path)
             self._arrived.set()
 
-    async def take(self, deadline: float) -> set[str | None]:
+    async def take(self, deadline: float | None) -> set[str | None]:
         """Wait for some, but no longer than until the loop's clock shows `deadline`."""
         with suppress(TimeoutError):
             async with asyncio.timeout_at(deadline):

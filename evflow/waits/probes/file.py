@@ -1,11 +1,11 @@
-"""Waiting for files. One coroutine looks for all: at what a notification names, and now and then at everything."""
+"""Waiting for files. Two coroutines look for all: one at what a notification names, one now and then at everything."""
 
 import asyncio
 import glob
 import json
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
@@ -18,6 +18,8 @@ from evflow.core.wait_specs import Answer
 from evflow.exceptions import EvflowError
 from evflow.waits.probe import BaseProbe, Say, Surroundings
 from evflow.waits.watcher import Hints, next_scan_time
+
+_PATHS_PER_TURN = 500
 
 
 class _Wanted(NamedTuple):
@@ -61,11 +63,15 @@ class Probe(BaseProbe):
     def __init__(self, surroundings: Surroundings) -> None:
         super().__init__(surroundings)
         self._sought: dict[str, set[_Sought]] = {}  # by anchor
-        self._new: set[_Sought] = set()
+        self._new: list[_Sought] = []
         self._watches: dict[tuple[str, bool], ExitStack] = {}
+        self._unused: set[tuple[str, bool]] = set()  # the watches that nothing has needed since the last scan began
+        self._doubts = Hints(bool)  # that anything may have changed
         self._hints = Hints(lambda path: not path or any(map(self._sought.__contains__, _lineage(path))))
         self._threads = ThreadPoolExecutor(2, "evflow-file-sensors")  # a share that hangs must not hold up others' work
-        self._looker = asyncio.create_task(self._look(), name="file sensors")
+        self._lookers = [
+            asyncio.create_task(each, name="file sensors") for each in (self._follow_hints(), self._scan())
+        ]
 
     async def check(self, order: StartWait) -> Answer:
         wanted = await self._wanted(order)
@@ -75,7 +81,7 @@ class Probe(BaseProbe):
         sought = _Sought(await self._wanted(order), asyncio.get_running_loop().create_future(), say)
         anchor = sought.wanted.anchor
         self._sought.setdefault(anchor, set()).add(sought)
-        self._new.add(sought)
+        self._new.append(sought)
         self._hints.add("")
         try:
             return await sought.found
@@ -85,7 +91,8 @@ class Probe(BaseProbe):
                 del self._sought[anchor]
 
     async def close(self) -> None:
-        self._looker.cancel()
+        for looker in self._lookers:
+            looker.cancel()
         for watch in self._watches.values():
             watch.close()
         self._threads.shutdown(wait=False, cancel_futures=True)
@@ -104,32 +111,48 @@ class Probe(BaseProbe):
         pattern = _pattern(os.path.join(self.surroundings.project, base), arguments["path"])
         return _Wanted(pattern, arguments["recursive"], order.since * 1000 if arguments["modified"] else 0)
 
-    async def _look(self) -> None:
-        loop, scan_time = asyncio.get_running_loop(), 0.0
-        while True:
-            hinted = await self._hints.take(scan_time)
-            began = loop.time()
-            is_scan = None in hinted or began >= scan_time
-            anchors = self._sought.keys() if is_scan else {each for path in hinted for each in _lineage(path or "")}
-            due, self._new = self._new.union(*(self._sought.get(anchor, ()) for anchor in anchors)), set()
-            found, folders = await loop.run_in_executor(self._threads, _find_all, {each.wanted for each in due})
-            for sought in due:
-                answer = _answer(sought.wanted, found.get(sought.wanted))
-                if answer.outcome and not sought.found.done():
-                    sought.found.set_result(answer)
-                elif sought.say:
-                    sought.say(answer)
-                    sought.say = None
-            self._watch(folders, is_complete=is_scan)
-            if is_scan:
-                scan_time = next_scan_time(began)
+    def _hint(self, path: str | None) -> None:
+        (self._hints if path else self._doubts).add(path)
 
-    def _watch(self, folders: set[tuple[str, bool]], is_complete: bool) -> None:
+    async def _follow_hints(self) -> None:
+        while True:
+            hinted = await self._hints.take(None)
+            new, self._new = self._new, []
+            await self._look_at({anchor for path in hinted if path for anchor in _lineage(path)})
+            for start in range(0, len(new), _PATHS_PER_TURN):
+                await self._look_for(new[start : start + _PATHS_PER_TURN])
+
+    async def _scan(self) -> None:
+        scan_time = next_scan_time(asyncio.get_running_loop().time())
+        while True:
+            await self._doubts.take(scan_time)
+            began, anchors = asyncio.get_running_loop().time(), list(self._sought)
+            self._unused = set(self._watches)
+            for start in range(0, len(anchors), _PATHS_PER_TURN):
+                await self._look_at(anchors[start : start + _PATHS_PER_TURN])
+            for key in self._unused:
+                self._watches.pop(key).close()
+            scan_time = next_scan_time(began)
+
+    async def _look_at(self, anchors: Iterable[str]) -> None:
+        if due := [sought for anchor in anchors for sought in self._sought.get(anchor, ())]:
+            await self._look_for(due)
+
+    async def _look_for(self, due: list[_Sought]) -> None:
+        wanted = {each.wanted for each in due}
+        found, folders = await asyncio.get_running_loop().run_in_executor(self._threads, _find_all, wanted)
+        for sought in due:
+            if sought.found.done():
+                continue
+            if path := found.get(sought.wanted):
+                sought.found.set_result(_answer(sought.wanted, path))
+            elif sought.say:
+                sought.say(_answer(sought.wanted, None))
+                sought.say = None
+        self._unused -= folders
         for key in folders - self._watches.keys():
             self._watches[key] = watch = ExitStack()
-            watch.enter_context(self.surroundings.watcher.watch(*key, self._hints.add, is_urgent=True))
-        for key in self._watches.keys() - folders if is_complete else ():
-            self._watches.pop(key).close()
+            watch.enter_context(self.surroundings.watcher.watch(*key, self._hint, is_urgent=True))
 
 
 def _pattern(folder: str, path: str) -> str:
