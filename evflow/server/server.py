@@ -149,7 +149,7 @@ class Server:
 
     async def _watch_files(self, order: WatchFiles) -> None:
         settings = self.backend.settings
-        seen = await self.backend.store.read(queries.seen_stamps, order.dag_ids)
+        seen = await self.backend.store.look_up(queries.seen_stamps, order.dag_ids)
         tree = FileTree(order.feed, settings.project, settings.home)
         await FileTrigger(order, tree, seen, self._engine.insist, self._file_threads).run(self._watcher)
 
