@@ -129,6 +129,7 @@ def test_the_client_drives_every_route_as_the_document_describes_it(server):
 def status(api, server):
     assert api.monitoring.get_health().scheduler.status.value == "healthy"
     assert api.monitoring.get_version().version
+    assert "evflow_" in api.send("GET", "/metrics").data.decode()
     (error,) = api.importerror.get_import_errors(order_by="-filename").import_errors
     assert "nothing_like_this" in api.importerror.get_import_error(error.import_error_id).stack_trace
 

@@ -48,7 +48,8 @@ def test_sensors_page(project):
 def test_links_lead_somewhere():
     for page in [CHECKOUT / "README.md", *CHECKOUT.glob("docs/*.md")]:
         for path, heading in re.findall(r"\]\(([\w./]*)(?:#([\w-]+))?\)", page.read_text()):
-            headings = re.findall(r"^#+ (.*)", (page.parent / path if path else page).read_text(), re.MULTILINE)
+            target = page.parent / path if path else page
+            headings = re.findall(r"^#+ (.*)", target.read_text(errors="replace"), re.MULTILINE)
             anchors = [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings]
             assert heading in ["", *anchors], f"{page.name} links to {path}#{heading}"
 
