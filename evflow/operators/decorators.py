@@ -20,8 +20,6 @@ from evflow.sdk.mapping import MappedOperator
 from evflow.sdk.operator import BaseOperator
 from evflow.sdk.references import TaskOutput
 
-__all__ = ["setup", "task", "teardown"]
-
 # The operator behind each `@task.NAME`. It takes `python_callable`, `op_args` and `op_kwargs`.
 _KINDS = {
     "python": "evflow.operators.python:PythonOperator",
@@ -79,7 +77,7 @@ class TaskFactory:
 
     def expand(self, **kwargs: Any) -> TaskOutput:
         """One task instance for each combination of the arguments' items."""
-        mapped = MappedOperator.of(
+        mapped = MappedOperator._of(
             self.operator_class, self._arguments({}), Expansion.product(kwargs), into="op_kwargs"
         )
         return self._output(mapped, (), [*self._fixed, *kwargs])
@@ -87,7 +85,7 @@ class TaskFactory:
     def expand_kwargs(self, kwargs: Any, *, strict: bool = True) -> TaskOutput:
         """One task instance for each dict of arguments."""
         options: dict[str, Any] = {"is_strict": strict, "into": "op_kwargs"}
-        mapped = MappedOperator.of(self.operator_class, self._arguments({}), Expansion.listed(kwargs), **options)
+        mapped = MappedOperator._of(self.operator_class, self._arguments({}), Expansion.listed(kwargs), **options)
         return self._output(mapped, (), list(self._fixed), is_complete=False)
 
     def _arguments(self, kwargs: dict[str, Any]) -> dict[str, Any]:

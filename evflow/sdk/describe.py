@@ -220,7 +220,7 @@ def _check_params(dag: DAG) -> None:
         param = dag.params.get_param(name)
         if runs_by_itself or param.has_value:
             try:
-                param.resolve(name=name)
+                param._resolve_as(name)
             except ValueError as error:
                 hint = "" if param.has_value else " A DAG with a schedule needs a valid default for each param."
                 raise DagError(f"{error}{hint}") from None

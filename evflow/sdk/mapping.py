@@ -28,11 +28,11 @@ class Partial:
         for name in kwargs.keys() & _COMMON - {"params"}:
             raise DagError(f"{name} is the same for every index of a mapped task. Give it to partial().")
         arguments.refuse_unknown(self._kind.__name__, kwargs.keys() - own, own)
-        return MappedOperator.of(self._kind, self._kwargs, Expansion.product(kwargs))
+        return MappedOperator._of(self._kind, self._kwargs, Expansion.product(kwargs))
 
     def expand_kwargs(self, kwargs: Any, *, strict: bool = True) -> MappedOperator:
         """One task instance for each dict of arguments. Unless `strict`, they may replace those of `partial`."""
-        return MappedOperator.of(self._kind, self._kwargs, Expansion.listed(kwargs), is_strict=strict)
+        return MappedOperator._of(self._kind, self._kwargs, Expansion.listed(kwargs), is_strict=strict)
 
 
 class MappedOperator(BaseOperator):
@@ -43,7 +43,7 @@ class MappedOperator(BaseOperator):
     _into: str | None
 
     @classmethod
-    def of(
+    def _of(
         cls,
         kind: type[BaseOperator],
         kwargs: dict[str, Any],

@@ -13,6 +13,8 @@ from evflow.sdk.arguments import NOT_GIVEN
 from evflow.sdk.context import Context
 from evflow.sdk.references import Reference
 
+_UNNAMED = "The param"
+
 
 class Param:
     """A default, and in JSON Schema what a value must be: `Param(5, type="integer", minimum=1)`."""
@@ -28,15 +30,22 @@ class Param:
     def has_value(self) -> bool:
         return self.value is not NOT_GIVEN and self.value is not None
 
-    def resolve(self, value: Any = NOT_GIVEN, *, name: str = "") -> Any:
-        what, value = f"The param {name!r}" if name else "The param", self.value if value is NOT_GIVEN else value
+    def resolve(self, value: Any = NOT_GIVEN) -> Any:
+        value = self.value if value is NOT_GIVEN else value
         if value is NOT_GIVEN:
-            raise ParamError(f"{what} has no default, so the run's conf must give it a value.")
+            raise ParamError(f"{_UNNAMED} has no default, so the run's conf must give it a value.")
         try:
-            check_value(what, value, self.schema)
+            check_value(_UNNAMED, value, self.schema)
         except ValueError as error:
             raise ParamError(str(error)) from None
         return value
+
+    def _resolve_as(self, name: str, value: Any = NOT_GIVEN) -> Any:
+        """Through `resolve`, which a subclass may have replaced."""
+        try:
+            return self.resolve() if value is NOT_GIVEN else self.resolve(value)
+        except ParamError as error:
+            raise ParamError(str(error).replace(_UNNAMED, f"{_UNNAMED} {name!r}", 1)) from None
 
     def _describe(self) -> Json:
         described = {"schema": self.schema, "description": self.description}
@@ -57,12 +66,12 @@ class ParamsDict(MutableMapping[str, Any]):
             self._params |= {name: each if isinstance(each, Param) else Param(each) for name, each in given.items()}
 
     def __getitem__(self, name: str) -> Any:
-        return self._params[name].resolve(name=name)
+        return self._params[name]._resolve_as(name)
 
     def __setitem__(self, name: str, value: Any) -> None:
         if not isinstance(value, Param):
             param = copy.copy(self._params.get(name) or Param())
-            param.value, value = param.resolve(value, name=name), param
+            param.value, value = param._resolve_as(name, value), param
         self._params[name] = value
 
     def __delitem__(self, name: str) -> None:
@@ -84,7 +93,7 @@ class ParamsDict(MutableMapping[str, Any]):
         return {name: None if param.value is NOT_GIVEN else param.value for name, param in self._params.items()}
 
     def _with_conf(self, conf: Mapping[str, Any]) -> dict[str, Any]:
-        values = {name: param.resolve(conf.get(name, NOT_GIVEN), name=name) for name, param in self._params.items()}
+        values = {name: param._resolve_as(name, conf.get(name, NOT_GIVEN)) for name, param in self._params.items()}
         return {**values, **conf}
 
 

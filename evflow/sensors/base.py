@@ -114,7 +114,9 @@ class BaseSensorOperator(BaseOperator):
     def _look_again(self, context: Context, wait: Wait, method_name: str, answer: str = "not yet") -> NoReturn:
         sensing, since = self._sensing(), context["ti"]._sensing_since or clock.now()
         later = replace(wait, is_check=True, not_before=sensing.next_check(clock.now(), since, since + sensing.timeout))
-        raise TaskDeferred(trigger=ServerTrigger(later), method_name=method_name, answer=answer)
+        deferral = TaskDeferred(trigger=ServerTrigger(later), method_name=method_name)
+        deferral.answer = answer
+        raise deferral
 
 
 class ServerSensor(BaseSensorOperator):

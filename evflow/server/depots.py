@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from evflow.core.states import Outcome
 from evflow.exceptions import EvflowError
-from evflow.executors.courier import Courier, Parcel, Refused
+from evflow.executors.courier import Courier, CourierFactory, Parcel, Refused
 from evflow.protocol.executors import courier_path
 from evflow.server.leases import Lease
 from evflow.server.settings import Settings
@@ -35,8 +35,8 @@ class Depot:
 
     async def build(self) -> Courier:
         def build() -> Courier:
-            courier: Courier = pkgutil.resolve_name(courier_path(self._executor))(self._settings._asdict(), self)
-            return courier
+            factory: CourierFactory = pkgutil.resolve_name(courier_path(self._executor))
+            return factory(self._settings._asdict(), self)
 
         self._courier = self._courier or await asyncio.to_thread(build)
         return self._courier

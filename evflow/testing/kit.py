@@ -34,8 +34,6 @@ from evflow.testing.lookout import next_file_time
 from evflow.testing.simulation import Simulation
 from evflow.testing.views import Delivery, Run, name_of
 
-__all__ = ["Delivery", "Kit", "Run"]
-
 _START = to_instant(datetime(2026, 1, 1, tzinfo=UTC))
 
 

@@ -5,7 +5,7 @@ from functools import partial
 import pytest
 
 import evflow
-from evflow import DAG, BaseOperator, BashOperator, Dataset, EmptyOperator, Files, On, PythonOperator, dag, task
+from evflow import DAG, BaseOperator, BashOperator, Dataset, EmptyOperator, Files, On, Param, PythonOperator, dag, task
 from evflow.core.globs import Glob
 from evflow.exceptions import DagError
 from evflow.sdk.describe import describe
@@ -214,3 +214,11 @@ def test_every_further_call_of_a_task_or_a_group_takes_the_next_number():
             double(number), part()
     assert graph.task_ids == ["double", "double__1", "double__2", "double__3"]
     assert list(graph.task_group_dict) == ["part", "part__1", "part__2", "part__3"]
+
+
+def test_a_param_of_the_users_own_kind_resolves_itself():
+    class Doubled(Param):
+        def resolve(self, value=2, suppress_exception=False):
+            return 2 * value
+
+    assert DAG("job", params={"size": Doubled()}).params["size"] == 4
