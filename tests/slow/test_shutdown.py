@@ -55,8 +55,9 @@ def test_running_tasks_finish_while_the_api_answers_and_nothing_starts(project):
     project.write("go")
     await_exit(project)
     assert project.notes("second") == project.notes("used") == []
-    assert project.notes("alerts")[0] == "ValueError('its own fault')"
-    assert len(project.notes("alerts")) == 2
+    # The task's callback and the DAG's run side by side.
+    alerts = ["ValueError('its own fault')", "task first failed: ValueError: its own fault"]
+    assert sorted(project.notes("alerts")) == alerts
 
     project.start().ended_runs("job", 2)
     assert (project.tasks(good)["first"]["try_number"], project.result(good, "first")) == (1, "hello")
