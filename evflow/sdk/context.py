@@ -1,6 +1,6 @@
 """The context: what a running task knows about its run."""
 
-from collections.abc import Callable, Iterator, Mapping, MutableMapping
+from collections.abc import Iterator, Mapping, MutableMapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -28,10 +28,7 @@ CONTEXT_KEYS = OWN_KEYS.union(
 
 
 class Lazy:
-    """A value of the context that costs something to work out."""
-
-    def __init__(self, make: Callable[[], Any]) -> None:
-        self.make = make
+    """Stands for the values of a context that cost something to work out. Each is its attribute of the key's name."""
 
 
 class Context(MutableMapping[str, Any]):
@@ -42,7 +39,7 @@ class Context(MutableMapping[str, Any]):
 
     def __getitem__(self, key: str) -> Any:
         if isinstance(value := self._values[key], Lazy):
-            value = self._values[key] = value.make()
+            value = self._values[key] = getattr(value, key)
         return value
 
     def __setitem__(self, key: str, value: Any) -> None:
