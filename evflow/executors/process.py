@@ -52,6 +52,7 @@ class Process:
         self._children: dict[int, Process] = {}
         self._spare: Process | None = None
         self._is_retired = False
+        self._is_full = False  # its socket
         self._kind_of_end = ProcessEnded
         self._decoder = Decoder()
         self._inbox: deque[Message] = deque()
@@ -59,7 +60,7 @@ class Process:
         self._news = asyncio.Event()
         self._loop = asyncio.get_running_loop()
         connection.setblocking(False)
-        self._loop.add_reader(connection, self._read)
+        self._loop.add_reader(connection.fileno(), self._read)
 
     @property
     def is_usable(self) -> bool:
@@ -143,6 +144,7 @@ class Process:
             try:
                 sent = socket.send_fds(self._connection, [data], [attached.fileno()] if attached else [])
             except BlockingIOError:
+                self._is_full = True
                 self._loop.add_writer(self._connection, self._write)
                 return
             except ConnectionError:
@@ -155,7 +157,11 @@ class Process:
         while self._outbox:  # what a process that has gone will never read
             if attached := self._outbox.pop()[1]:
                 attached.close()
-        if not self._is_closed:
+        self._stop_writing()
+
+    def _stop_writing(self) -> None:
+        if self._is_full:  # asyncio is slow to find that there is nothing to remove
+            self._is_full = False
             self._loop.remove_writer(self._connection)
 
     def _read(self) -> bool:
@@ -210,7 +216,7 @@ class Process:
 
     def _close(self) -> None:
         if not self._is_closed:
-            self._loop.remove_reader(self._connection)
-            self._loop.remove_writer(self._connection)
+            self._loop.remove_reader(self._connection.fileno())
+            self._stop_writing()
             self._connection.close()
             self._write()

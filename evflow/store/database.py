@@ -15,7 +15,7 @@ from evflow.core.records import Change, Snapshot
 from evflow.store import cipher, encryption, schema, soundness
 from evflow.store.answers import answer
 from evflow.store.snapshot import read_snapshot
-from evflow.store.tables import Statement, statement_for
+from evflow.store.tables import Statement, statements_for
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -26,7 +26,9 @@ class _Connection(aiosqlite.Connection):
     """Runs whole functions on aiosqlite's thread: a trip there costs more than most statements do."""
 
     def __init__(self, path: Path) -> None:
-        super().__init__(partial(sqlite3.connect, path, isolation_level=None), iter_chunk_size=64)
+        super().__init__(
+            partial(sqlite3.connect, path, isolation_level=None, cached_statements=256), iter_chunk_size=64
+        )
 
     async def run(self, function: Callable[[sqlite3.Connection], Result]) -> Result:
         result: Result = await self._execute(function, self._conn)  # type: ignore[no-untyped-call]
@@ -51,7 +53,7 @@ class Writer:
         self, changes: Iterable[Change], questions: Iterable[Question[Any]] = (), chores: Sequence[Chore] = ()
     ) -> Facts:
         """Store the changes durably, as they are at this moment, do the chores, and then answer the questions."""
-        statements = [statement_for(change) for change in changes]
+        statements = list(statements_for(changes))
         return await self._connection.run(partial(_commit, statements, chores, set(questions)))
 
     async def snapshot(self) -> Snapshot:

@@ -3,7 +3,8 @@
 import json
 import os
 import sqlite3
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import is_dataclass
 from types import UnionType
 from typing import Any, Generic, TypeVar, get_args, get_origin, get_type_hints
@@ -16,6 +17,8 @@ from evflow.store import cipher
 Kind = TypeVar("Kind", bound=Record)
 Statement = tuple[str, Sequence[Any]]
 Convert = Callable[[Any], Any]
+
+_ROWS_A_STATEMENT = 32  # each number of rows is a statement of its own to prepare
 
 
 class Table(Generic[Kind]):
@@ -37,13 +40,25 @@ class Table(Generic[Kind]):
             self._decoders[column] = _chain(cipher.decrypt, self._decoders.get(column, str))
 
         updates = ", ".join(f"{column} = excluded.{column}" for column in self.columns if column not in key.split(", "))
-        self._upsert = (
-            f"INSERT INTO {name} ({', '.join(self.columns)}) VALUES ({', '.join('?' * len(self.columns))}) "
+        row = f"({', '.join('?' * len(self.columns))})"
+        self._upserts = [
+            f"INSERT INTO {name} ({', '.join(self.columns)}) VALUES {', '.join([row] * count)} "
             f"ON CONFLICT ({key}) DO {f'UPDATE SET {updates}' if updates else 'NOTHING'}"
-        )
+            for count in range(_ROWS_A_STATEMENT + 1)
+        ]
+        self._encoded_places = [(self.columns.index(column), encode) for column, encode in self._encoders.items()]
 
-    def upsert(self, record: Kind) -> Statement:
-        return self._upsert, list(_convert(vars(record), self._encoders).values())
+    def upserts(self, records: Sequence[Kind]) -> Iterator[Statement]:
+        for start in range(0, len(records), _ROWS_A_STATEMENT):
+            some = records[start : start + _ROWS_A_STATEMENT]
+            yield self._upserts[len(some)], [value for record in some for value in self._row(record)]
+
+    def _row(self, record: Kind) -> list[Any]:
+        row = list(vars(record).values())
+        for place, encode in self._encoded_places:
+            if row[place] is not None:
+                row[place] = encode(row[place])
+        return row
 
     def delete(self, where: dict[str, str | int]) -> Statement:
         condition = " AND ".join(f"{column} = ?" for column in where)
@@ -111,10 +126,20 @@ TABLES: dict[type, Table[Any]] = {
 }
 
 
-def statement_for(change: Change) -> Statement:
-    if isinstance(change, Deletion):
-        return TABLES[change.kind].delete(change.where)
-    return TABLES[type(change)].upsert(change)
+def statements_for(changes: Iterable[Change]) -> Iterator[Statement]:
+    """As few as may be, since after each the writer's thread has to wait for the loop to let go of the interpreter.
+
+    Only the order within a table matters: no table has triggers, and references are checked at the commit.
+    """
+    saved: defaultdict[type, list[Record]] = defaultdict(list)
+    for change in changes:
+        if isinstance(change, Deletion):
+            yield from TABLES[change.kind].upserts(saved.pop(change.kind, ()))
+            yield TABLES[change.kind].delete(change.where)
+        else:
+            saved[type(change)].append(change)
+    for kind, records_of_kind in saved.items():
+        yield from TABLES[kind].upserts(records_of_kind)
 
 
 def select(db: sqlite3.Connection, kind: type[Kind], rest: str = "", *parameters: Any) -> list[Kind]:

@@ -11,7 +11,7 @@ from evflow.exceptions import EvflowError
 from evflow.server.home import Home
 from evflow.server.settings import Settings
 from evflow.store import schema, soundness
-from evflow.store.tables import select, statement_for
+from evflow.store.tables import select, statements_for
 
 
 @contextmanager
@@ -44,5 +44,5 @@ def put(scratch: Settings, records: list[Record]) -> None:
     """Only while the scratch home has no server."""
     with closing(sqlite3.connect(Home(scratch.home).database)) as db, db:
         schema.migrate(db, schema.stored_version(db))
-        for record in records:
-            db.execute(*statement_for(record))
+        for statement in statements_for(records):
+            db.execute(*statement)

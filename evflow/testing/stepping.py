@@ -11,7 +11,7 @@ from evflow.core.machine import Core
 from evflow.core.state import Step
 from evflow.store import schema
 from evflow.store.answers import answer
-from evflow.store.tables import statement_for
+from evflow.store.tables import statements_for
 
 
 def memory_store() -> sqlite3.Connection:
@@ -32,8 +32,8 @@ def take_step(core: Core, db: sqlite3.Connection, input: Input, now: Instant) ->
             assert not core.state.step.changes
             facts |= {question: answer(db, question) for question in need.questions}
     with db:
-        for change in step.changes.values():
-            db.execute(*statement_for(change))
+        for statement in statements_for(step.changes.values()):
+            db.execute(*statement)
     return step
 
 
