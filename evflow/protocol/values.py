@@ -71,8 +71,17 @@ def decode_untagged(text: str) -> Json:
 
 
 def items_of(value: Any) -> list[Any]:
-    """What mapping over the value gives."""
+    """What mapping over the value gives. Processes must agree on each index, and a set's own order differs."""
+    if isinstance(value, set | frozenset):
+        return sorted(value, key=_rank)
     return list(value.items() if isinstance(value, dict) else value or ())
+
+
+def _rank(item: Any) -> tuple[str, Any]:
+    kind = type(item).__name__
+    if isinstance(item, frozenset | tuple):
+        return kind, [_rank(each) for each in items_of(item)]
+    return kind, item if isinstance(item, int | str) else repr(item)
 
 
 def _plain(value: object) -> Json:

@@ -118,6 +118,33 @@ def test_each_instance_gets_its_own_item_of_any_kind_of_result(project):
     }
 
 
+def test_a_set_is_mapped_over_in_the_same_order_after_a_restart(project):
+    project.env["PYTHONHASHSEED"] = "1"
+    project.serve(
+        """
+        @task(max_active_tis_per_dag=1)
+        def show(value, ti):
+            if ti.map_index == 4:
+                note(f"reached {ti.task_id}")
+                wait_for("go")
+            return value
+        with DAG("job"):
+            show.override(task_id="result").expand(value=task(lambda: set("abcdefgh"), task_id="give")())
+            show.override(task_id="literal").expand(value=set("abcdefgh"))
+        """
+    )
+    project.trigger("job")
+    for name in ("result", "literal"):
+        project.notes(f"reached {name}", 1)
+    project.stop()
+    project.env["PYTHONHASHSEED"] = "2"
+    project.start().write("go")
+    (run,) = project.ended_runs("job")
+    for name in ("result", "literal"):
+        path = f"{run_path(run)}/taskInstances/{name}/xcomEntries/return_value?map_index="
+        assert [project.get(f"{path}{index}")["value"] for index in range(8)] == list("abcdefgh")
+
+
 def test_a_cleared_source_gives_its_new_items_while_the_run_goes_on(project):
     project.serve(
         """

@@ -35,3 +35,8 @@ def test_what_cannot_be_passed_is_named():
             values.encode(value)
     with pytest.raises(EvflowError, match="the limit is 16,777,216"):
         values.encode("x" * values.MAX_VALUE_BYTES)
+
+
+def test_the_items_of_a_set_come_in_an_order_that_no_hash_decides():
+    mixed = {"b", "a", 10, 9, None, ("x", 1), frozenset("zy"), frozenset("za")}
+    assert values.items_of(mixed) == [None, frozenset("az"), frozenset("yz"), 9, 10, "a", "b", ("x", 1)]
