@@ -67,6 +67,23 @@ def test_file_sensors_are_woken_whatever_their_poke_interval(project):
     ]
 
 
+def test_a_path_that_no_file_can_have_fails_only_its_own_sensor(project):
+    serve(
+        project,
+        """
+        with DAG("job"):
+            FileSensor(task_id="wait", filepath="{{ dag_run.conf['folder'].replace('NUL', '\\\\x00') }}/*.csv")
+        """,
+    )
+    good = project.trigger("job", conf={"folder": "in"})
+    await_states(project, good, wait="deferred")
+    bad = project.trigger("job", conf={"folder": "inNUL"})
+    await_states(project, bad, wait="failed")
+    assert "null" in project.tasks(bad)["wait"]["reason"]
+    project.write("in/a.csv")
+    await_states(project, good, wait="success")
+
+
 def test_time_sensors(project):
     serve(
         project,

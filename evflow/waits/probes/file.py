@@ -74,8 +74,7 @@ class Probe(BaseProbe):
         ]
 
     async def check(self, order: StartWait) -> Answer:
-        wanted = await self._wanted(order)
-        return _answer(wanted, await asyncio.get_running_loop().run_in_executor(self._threads, wanted.find))
+        return await asyncio.get_running_loop().run_in_executor(self._threads, _look, await self._wanted(order))
 
     async def wait(self, order: StartWait, say: Say) -> Answer:
         sought = _Sought(await self._wanted(order), asyncio.get_running_loop().create_future(), say)
@@ -140,12 +139,12 @@ class Probe(BaseProbe):
 
     async def _look_for(self, due: list[_Sought]) -> None:
         wanted = {each.wanted for each in due}
-        found, folders = await asyncio.get_running_loop().run_in_executor(self._threads, _find_all, wanted)
+        answers, folders = await asyncio.get_running_loop().run_in_executor(self._threads, _find_all, wanted)
         for sought in due:
             if sought.found.done():
                 continue
-            if path := found.get(sought.wanted):
-                sought.found.set_result(_answer(sought.wanted, path))
+            if answer := answers.get(sought.wanted):
+                sought.found.set_result(answer)
             elif sought.say:
                 sought.say(_answer(sought.wanted, None))
                 sought.say = None
@@ -159,20 +158,28 @@ def _pattern(folder: str, path: str) -> str:
     return os.path.normpath(os.path.join(glob.escape(folder), path))
 
 
-def _find_all(all_wanted: set[_Wanted]) -> tuple[dict[_Wanted, str], set[tuple[str, bool]]]:
-    """Those that are there, and for the others which folders to watch, with or without those below."""
-    found, folders = {}, set()
+def _find_all(all_wanted: set[_Wanted]) -> tuple[dict[_Wanted, Answer], set[tuple[str, bool]]]:
+    """The answers that end a wait, and for the others which folders to watch, with or without those below."""
+    answers, folders = {}, set()
     for wanted in all_wanted:
         anchor = wanted.anchor
         if anchor == wanted.pattern and not os.path.lexists(anchor):  # the usual case, and much the quickest
             folders.add((os.path.dirname(anchor), False))
-        elif path := wanted.find():
-            found[wanted] = path
+        elif (answer := _look(wanted)).outcome:
+            answers[wanted] = answer
         elif anchor != wanted.pattern:
             folders.add((anchor, os.path.dirname(wanted.pattern) != anchor or "**" in wanted.pattern))
         else:
             folders.add((anchor, True) if os.path.isdir(anchor) else (os.path.dirname(anchor), False))
-    return found, folders
+    return answers, folders
+
+
+def _look(wanted: _Wanted) -> Answer:
+    """It must not raise, or one sensor's path would end the looking for all."""
+    try:
+        return _answer(wanted, wanted.find())
+    except (ValueError, RecursionError) as error:  # a character that no path can have, or folders nested too deeply
+        return Answer(f"it cannot be looked for ({wanted.pattern}): {error}", Outcome.FAILED)
 
 
 def _answer(wanted: _Wanted, path: str | None) -> Answer:
