@@ -33,6 +33,11 @@ def serve(arguments: Namespace) -> None:
         raise EvflowError(
             f"There is no DAG folder {settings.dags}. Name yours with --dags, or make a demo with `evflow init`."
         )
+    if settings.dags.resolve().is_relative_to(settings.home.resolve()):  # no file there is watched or sent to a worker
+        raise EvflowError(
+            f"The DAG folder {settings.dags} lies inside the home, which is for evflow's own files. "
+            f"Give the home a folder to itself, as with --home {settings.home / '.evflow'}."
+        )
     home = Home(settings.home)
     with home.lock() as publish_address, _listen(settings) as listener, _logging(settings):
         token, context = home.ensure_token(), tls.prepare(settings, home)

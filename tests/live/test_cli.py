@@ -117,6 +117,7 @@ def test_a_port_in_use(project):
     ("arguments", "code", "message"),
     [
         ("serve --dags nowhere", 1, "There is no DAG folder"),
+        ("serve --port 0 --home .", 1, "lies inside the home"),
         ("serve --port http", 1, "--port must be a number"),
         ("serve --home dags/file/home", 1, "Cannot make the home"),
         ("serve --port 0 --home damaged", 1, "file is not a database"),
