@@ -12,9 +12,10 @@ _MOST_CHECKED_BYTES = 2**26  # the check reads every page, and a long history mu
 
 
 def connect_read_only(path: Path) -> sqlite3.Connection:
+    path = path.resolve()  # SQLite keeps its log beside the file that a link points to
     # Without a write-ahead log nobody has the store open, and an ordinary reader would leave such a log behind.
     mode = "mode=ro" if Path(f"{path}-wal").exists() else "immutable=1"
-    return sqlite3.connect(f"{path.absolute().as_uri()}?{mode}", uri=True)
+    return sqlite3.connect(f"{path.as_uri()}?{mode}", uri=True)
 
 
 def check(path: Path) -> None:

@@ -162,6 +162,14 @@ def test_so_is_the_log_that_a_newer_release_has_left_in_a_crash(project):
     assert_refused_and_untouched(project, "Upgrade evflow")
 
 
+def test_a_database_that_is_a_link_is_read_with_its_log(project):
+    project.serve(JOB, dags=2).stop()
+    (project / ".evflow/evflow.db").symlink_to((project / ".evflow/evflow.db").rename(project / "moved.db"))
+    project.start().cli("variables", "set", "region", "eu")
+    project.write("other/regional.py", 'from evflow import DAG, Variable\nwith DAG(Variable.get("region")): pass')
+    assert "eu" in project.cli("check", "other").split()
+
+
 def test_damage_deep_in_a_long_history_is_named_when_it_is_met(project):
     project.serve(JOB, dags=2).call("POST", "variables", {"key": "old", "value": "b"})
     project.stop()
