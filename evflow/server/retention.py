@@ -5,7 +5,7 @@ import logging
 import sqlite3
 import time
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from evflow.core.instants import SECOND, Instant
@@ -72,7 +72,7 @@ def _remove_old_files(folder: Path, before: Instant, spared: set[Path]) -> bool:
     """False if the folder is where recent logs begin. A few long tasks that are still writing are not that."""
     recent = 0
     for path in folder.glob("*"):
-        with suppress(FileNotFoundError):  # deleted along with its run
+        with _tidying():
             written_at = path.stat().st_mtime_ns // 1000
             if path not in spared and written_at < before:
                 path.unlink()
@@ -86,8 +86,20 @@ def _remove_old_files(folder: Path, before: Instant, spared: set[Path]) -> bool:
 def _rotate_dag_logs(folder: Path, before: Instant) -> None:
     """All of a DAG's callbacks write to one file, so a large one is set aside to grow old."""
     for path in list(folder.glob("*")):
-        status, aside = path.stat(), path.with_name(f"{path.name}.1")
-        if status.st_mtime_ns // 1000 < before:
-            path.unlink()
-        elif path.suffix == ".log" and status.st_size > _DAG_LOG_BYTES and not aside.exists():
-            path.rename(aside)
+        with _tidying():
+            status, aside = path.stat(), path.with_name(f"{path.name}.1")
+            if status.st_mtime_ns // 1000 < before:
+                path.unlink()
+            elif path.suffix == ".log" and status.st_size > _DAG_LOG_BYTES and not aside.exists():
+                path.rename(aside)
+
+
+@contextmanager
+def _tidying() -> Iterator[None]:
+    """One file that cannot go would otherwise keep all later logs, and all history, in every round."""
+    try:
+        yield
+    except FileNotFoundError:
+        pass  # deleted along with its run
+    except OSError as error:
+        log.warning("Retention cannot remove a log: %s", error)

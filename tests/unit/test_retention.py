@@ -385,6 +385,19 @@ async def test_logs_go_by_their_age_unless_in_use(tmp_path):
     assert left == {"0", "0/2.log", "2", "2/2000.log", "3", "10", "dags", "dags/small.log", "dags/large.log.1"}
 
 
+async def test_a_log_that_cannot_be_removed_keeps_no_other(tmp_path, caplog):
+    home = Home(tmp_path)
+    for path in (home.log_path(1), home.dag_log("stuck")):
+        path.mkdir(parents=True)
+    others = [home.log_path(2), home.log_path(1000), home.dag_log("a"), home.dag_log("z")]
+    for path in others:
+        path.parent.mkdir(exist_ok=True)
+        path.touch()
+    await remove_logs(home, now() + DAY * SECOND, in_use=set())
+    assert [path for path in others if path.exists()] == []
+    assert "1.log" in caplog.text and "stuck.log" in caplog.text
+
+
 def test_the_logs_of_unfinished_runs_are_in_use(scheduler):
     scheduler.define(dag("job", task={"retries": 1}))
     run(scheduler, "ended")
