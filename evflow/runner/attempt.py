@@ -132,7 +132,7 @@ class RemoteAttempt:
                 return callback
 
     async def _follow_log(self) -> None:
-        with suppress(EvflowError):  # the heartbeats learn the same
+        with suppress(Gone):  # the heartbeats learn the same
             await self._link.follow_log()
 
     async def _beat(self) -> None:

@@ -14,7 +14,7 @@ from evflow.exceptions import EvflowError
 from evflow.protocol.messages import Reply, encode
 from evflow.protocol.remote import LOG_CHUNK_BYTES, Heartbeat
 from evflow.protocol.requests import GetSettings, Request
-from evflow.runner.client import Client
+from evflow.runner.client import Client, Gone
 from evflow.server import log_cuts
 
 _LOG_PAUSE_S = 0.25
@@ -85,8 +85,20 @@ class RemoteLink:
                 chunk, end = await asyncio.to_thread(self._next_chunk)
                 if not chunk:
                     return
-                self._log_size = json.loads(await self._client.call(f"log?number={self._log_size}", chunk))
+                # What is refused is left out, since the attempt's end is reported only after its log.
+                if refusal := await self._append(chunk):
+                    gap = f"\n[{len(chunk):,} bytes of output were refused on their way to the server: {refusal}]\n"
+                    await self._append(gap.encode(errors="replace"))
                 self._sent = end
+
+    async def _append(self, chunk: bytes) -> EvflowError | None:
+        try:
+            self._log_size = json.loads(await self._client.call(f"log?number={self._log_size}", chunk))
+        except Gone:
+            raise
+        except EvflowError as refusal:
+            return refusal
+        return None
 
     def _next_chunk(self) -> tuple[bytes, int]:
         """The log is cut here as it is on the server, so that it cannot fill the worker's disk."""

@@ -14,7 +14,8 @@ from evflow.exceptions import EvflowError
 from evflow.protocol.ignoring import IgnoreRules, walk
 from evflow.protocol.plugins import plugins_folder
 from evflow.server.dag_folder import Stamps, read_stamps
-from evflow.server.settings import Settings
+from evflow.server.home import DATABASE
+from evflow.server.settings import SETTINGS_FILE, Settings
 
 MAX_BUNDLE_BYTES = 100 * 10**6
 
@@ -57,11 +58,15 @@ class Bundles:
         """Paths by their names in the bundle, which stands for the project's folder."""
         settings, project = self._settings, self._settings.project
         files: dict[str, str] = {}
+        # A DAG folder may well be the whole project, and a ticket must not open these.
+        own = SETTINGS_FILE, settings.tls_cert, settings.tls_key, settings.kubernetes_config
+        withheld = {os.path.realpath(path) for path in own if path}
         for name, folder in [(settings.dags.name, settings.dags), ("plugins", plugins_folder(settings.dags))]:
             found = walk(folder, IgnoreRules(settings.airflowignore_syntax))
             if found is None and folder == settings.dags:
                 raise OSError(f"{folder} cannot be read")
-            files |= {f"{name}/{file}": str(folder / file) for file in found or ()}
+            paths = {f"{name}/{file}": str(folder / file) for file in _outside_homes(found or [])}
+            files |= {entry: path for entry, path in paths.items() if os.path.realpath(path) not in withheld}
         # People ignore their helper modules so that these are not parsed, or keep them beside the DAG folder.
         for path in imported:
             name = os.path.relpath(path, project)
@@ -73,6 +78,12 @@ class Bundles:
             for name, path in sorted(files.items())
             if os.path.isfile(path) and not os.path.realpath(path).startswith(home)
         }
+
+
+def _outside_homes(files: list[str]) -> list[str]:
+    """A backup is a home too, with the admin token in it."""
+    homes = tuple(file.removesuffix(DATABASE) for file in files if file.endswith(f"/{DATABASE}"))
+    return [file for file in files if not file.startswith(homes)]
 
 
 def _pack(files: dict[str, str], dag_folder: str) -> Bundle:

@@ -12,6 +12,7 @@ from typing import IO
 from evflow.connections import credentials
 from evflow.exceptions import EvflowError
 
+DATABASE = "evflow.db"
 NAMED_TOKEN_PREFIX = "evf_"
 
 _LOCK_PATIENCE_S = 2  # a command may hold the lock for a moment
@@ -24,7 +25,7 @@ class HomeInUse(EvflowError):
 class Home:
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.database = path / "evflow.db"
+        self.database = path / DATABASE
         self.token_file = path / "token"
         self.certificate = path / "certificate.pem"  # that of the last server with TLS
         self.logs = path / "logs"

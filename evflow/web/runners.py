@@ -1,6 +1,8 @@
 """The routes of remote runners, as protocol/remote.py describes them. A ticket's token opens its own, and no others."""
 
 import json
+from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 from aiohttp import web
@@ -20,6 +22,7 @@ from evflow.web.reading import read_integer
 PATH = f"{PREFIX}/{{ticket}}/{{verb:claim|code|heartbeat|log|request|end}}"
 
 _MAX_BODY_BYTES = 256 * 2**20  # a task's results, escaped once more
+_UNREADABLE = "The server cannot read this message. Do the worker and the server have the same evflow?"
 
 
 async def handle(request: web.Request) -> web.StreamResponse:
@@ -41,9 +44,9 @@ async def _perform(request: web.Request, lease: Lease, bundles: Bundles, body: b
         return await lease.claim(runner, Claim(_label("The host", claim.host), _label("The version", claim.version)))
     lease.check(runner)
     if verb == "heartbeat":
-        return await lease.heartbeat(_decode(Heartbeat, body))
+        return await lease.heartbeat(_checked_beat(_decode(Heartbeat, body)))
     if verb == "end":
-        return await lease.end(_decode(Ending, body))
+        return await lease.end(_checked_ending(_decode(Ending, body)))
     if verb == "code":
         return await _code(bundles, lease, body)
     number = read_integer("The number", request.query.get("number", ""))
@@ -75,11 +78,40 @@ def _decode(kind: type | None, body: bytes) -> Any:
     """With no kind, any Request."""
     try:
         message = plain.build(kind, json.loads(body)) if kind else messages.decode(body)
-    except (ValueError, TypeError, KeyError, RecursionError):
+    except (AttributeError, ValueError, TypeError, KeyError, RecursionError):
         message = None
     if not isinstance(message, kind or Request):
-        raise Problem(400, "The server cannot read this message. Do the worker and the server have the same evflow?")
+        raise Problem(400, _UNREADABLE)
     return message
+
+
+def _checked_beat(beat: Heartbeat) -> Heartbeat:
+    _check_storable([beat.pid, beat.running_for], [beat.rendered and beat.rendered.map_label])
+    return beat
+
+
+def _checked_ending(ending: Ending) -> Ending:
+    report = ending.report
+    if not isinstance(report.xcoms, dict):
+        raise Problem(400, _UNREADABLE)
+    # It may quote a file name from the worker's machine, which need not be UTF-8.
+    reason = None if report.reason is None else str(report.reason).encode(errors="backslashreplace").decode()
+    texts = [*report.xcoms, *report.xcoms.values(), ending.rendered and ending.rendered.map_label]
+    texts += [label for each in report.outlets.values() for label in (each.partition, each.fingerprint)]
+    texts += [uri for each in report.alias_events for uri in (each.uri, *each.aliases)]
+    _check_storable([ending.ago, report.pid, report.length], texts)
+    return replace(ending, report=replace(report, reason=reason))
+
+
+def _check_storable(numbers: Iterable[object], texts: Iterable[object]) -> None:
+    """A report is submitted until it is stored, so one that SQLite cannot take would fail commits for ever."""
+    fits = all(each is None or (isinstance(each, int) and abs(each) < 2**53) for each in numbers)
+    if not fits or not all(each is None or (isinstance(each, str) and _is_utf8(each)) for each in texts):
+        raise Problem(400, _UNREADABLE)
+
+
+def _is_utf8(text: str) -> bool:
+    return text.isascii() or text.encode(errors="replace").decode() == text
 
 
 def _label(what: str, text: object) -> str:

@@ -10,6 +10,7 @@ from contextlib import closing
 import pytest
 import trustme
 
+from evflow import __version__
 from support.docs import examples
 from support.postbox import Postbox, install
 from support.programs import free_port
@@ -144,6 +145,24 @@ def test_a_tickets_token_opens_only_its_own_attempt(project, postbox, serve):
     assert call(project, first, "claim", [1]) == 400
     assert call(project, first, "claim", claim) == 409
     assert "the worker on old has evflow 0.0, and the server has" in why(project, run)
+
+
+def test_a_report_that_cannot_be_stored_does_not_stop_the_commits(project, postbox, serve):
+    serve(STUBBORN.format(options=""))
+    run, ticket = project.trigger("work"), postbox.ticket()
+    assert call(project, ticket, "claim", {"host": "here", "version": __version__}) == 200
+
+    def end(ago=0, **fields):
+        report = {"attempt_id": 0, "outcome": "failed", **fields}
+        ending = {"report": report, "ago": ago, "rendered": None, "is_callback": False, "takes_callback": False}
+        return call(project, ticket, "end", ending)
+
+    for beat in [{"pid": 2**70}, {"running_for": "long"}, {"rendered": {"fields": {}, "map_label": "\udce9"}}]:
+        assert call(project, ticket, "heartbeat", beat) == 400
+    for fields in [{"ago": 2**70}, {"pid": [1]}, {"xcoms": {"\udce9": "1"}}, {"outlets": {"a": {"partition": {}}}}]:
+        assert end(**fields) == 400
+    assert end(reason="there is no folder caf\udce9") == 200
+    assert project.tasks(run)["load"]["reason"] == "there is no folder caf\\udce9"
 
 
 # Leases
@@ -313,6 +332,18 @@ def test_the_bundle_has_what_tasks_need_and_is_sent_only_when_it_has_changed(pro
     assert [size > 0 for verb, _, size in relay.replies if verb == "code"] == [True, False, True]
 
 
+def test_the_bundle_has_none_of_the_servers_secrets(project, postbox, serve):
+    project.write("dags/kubeconfig")
+    project.write("dags/real.toml", 'kubernetes_config = "dags/kubeconfig"')
+    (project / "evflow.toml").symlink_to("dags/real.toml")
+    project.write("dags/logs/token")
+    serve('with DAG("work"): task(lambda: sorted(map(str, Path().rglob("*"))), task_id="look")()')
+    project.cli("backup", "dags/logs/backup")
+    project.trigger("work")
+    found = project.result(finish(project, postbox), "look")
+    assert found == ["dags", "dags/logs", "dags/logs/token", "dags/pipeline.py"]
+
+
 def test_a_folder_that_is_too_large_fails_the_task_and_names_a_file(project, postbox, serve):
     os.truncate(project.write("dags/dump.sql"), 101 * 10**6)
     serve('with DAG("work"): task(lambda: 1, task_id="load")()')
@@ -369,6 +400,15 @@ def test_a_large_log_is_cut_as_a_local_one_is(project, postbox, serve):
     text = path.read_text()
     assert (text[:7], text[-7:]) == ("first\nx", "x\nlast\n")
     assert "bytes of output were cut here" in text
+
+
+def test_a_log_that_a_proxy_refuses_does_not_cost_the_result(project, postbox, relay, serve):
+    relay.largest_body = 10_000
+    serve('with DAG("work"): task(lambda: print("x" * 50_000) or 7, task_id="load")()')
+    project.trigger("work")
+    run = finish(project, postbox)
+    assert project.result(run, "load") == 7
+    assert "bytes of output were refused on their way to the server: 413" in project.log(run, "load")
 
 
 # Choosing an executor

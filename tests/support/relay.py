@@ -13,6 +13,7 @@ class Relay(ThreadingHTTPServer):
         self.is_connected = threading.Event()  # while it is not, calls get no answer at all
         self.is_connected.set()
         self.loses_first_replies = False  # each call then takes effect, and must be repeated all the same
+        self.largest_body = None  # as a proxy has one
         self.seen = set()
         self.replies = []  # each call's verb, status and size
 
@@ -22,6 +23,10 @@ class _Handler(BaseHTTPRequestHandler):
         relay, body = self.server, self.rfile.read(int(self.headers["Content-Length"]))
         if not relay.is_connected.is_set():
             relay.is_connected.wait()
+            return
+        if relay.largest_body and len(body) > relay.largest_body:
+            self.send_response_only(413)
+            self.end_headers()
             return
         with suppress(OSError), closing(http.client.HTTPConnection("127.0.0.1", relay.target)) as connection:
             connection.request("POST", self.path, body, dict(self.headers))
