@@ -26,6 +26,11 @@ def clean_label(what: str, text: object, limit: int = MAX_LABEL_LENGTH) -> str:
     return label
 
 
+def storable(text: str) -> str:
+    """For words from elsewhere, which may quote a file name that is not UTF-8. SQLite would refuse those."""
+    return text.encode(errors="backslashreplace").decode()
+
+
 def clean_run_id(text: object) -> str:
     run_id = clean_label("A run id", text)
     if run_id in ("~", ".", "..") or "/" in run_id:

@@ -12,10 +12,15 @@ from dataclasses import dataclass
 from evflow.core.inputs import AttemptEnded, Rendered
 from evflow.core.instants import Duration
 from evflow.core.records import Launch
+from evflow.exceptions import EvflowError
 
 PREFIX = "/runner"
 RUNNER_HEADER = "Evflow-Runner"  # a random id, which tells a repeated claim from a second runner's
 LOG_CHUNK_BYTES = 2**20
+
+
+class Gone(EvflowError):
+    """The attempt is over, or is another runner's."""
 
 
 @dataclass

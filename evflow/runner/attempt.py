@@ -14,8 +14,8 @@ from evflow.core.records import Launch
 from evflow.core.states import Outcome
 from evflow.exceptions import EvflowError
 from evflow.executors.local import GRACE_S, LocalExecutor
-from evflow.protocol.remote import Ending, Grant, heartbeat_pause_s
-from evflow.runner.client import Client, Gone, Unanswered
+from evflow.protocol.remote import Ending, Gone, Grant, heartbeat_pause_s
+from evflow.runner.client import Client, Unanswered
 from evflow.runner.link import RemoteLink, as_body
 from evflow.runner.workplace import Workplace
 from evflow.server.log_cuts import LogCutter

@@ -10,14 +10,10 @@ from contextlib import closing, suppress
 from urllib.parse import urlsplit
 
 from evflow.exceptions import EvflowError
-from evflow.protocol.remote import PREFIX, RUNNER_HEADER
+from evflow.protocol.remote import PREFIX, RUNNER_HEADER, Gone
 from evflow.protocol.tickets import Ticket
 
 _LONGEST_PAUSE_S = 0.5
-
-
-class Gone(EvflowError):
-    """The attempt is over, or is another runner's."""
 
 
 class Unanswered(EvflowError):

@@ -12,9 +12,9 @@ from evflow.core.inputs import Rendered
 from evflow.core.instants import SECOND, Duration
 from evflow.exceptions import EvflowError
 from evflow.protocol.messages import Reply, encode
-from evflow.protocol.remote import LOG_CHUNK_BYTES, Heartbeat
+from evflow.protocol.remote import LOG_CHUNK_BYTES, Gone, Heartbeat
 from evflow.protocol.requests import GetSettings, Request
-from evflow.runner.client import Client, Gone
+from evflow.runner.client import Client
 from evflow.server import log_cuts
 
 _LOG_PAUSE_S = 0.25

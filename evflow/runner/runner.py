@@ -9,10 +9,10 @@ from pathlib import Path
 from evflow import __version__
 from evflow.core import plain
 from evflow.exceptions import EvflowError
-from evflow.protocol.remote import Claim, Grant
+from evflow.protocol.remote import Claim, Gone, Grant
 from evflow.protocol.tickets import Ticket
 from evflow.runner.attempt import RemoteAttempt
-from evflow.runner.client import Client, Gone, Unanswered
+from evflow.runner.client import Client, Unanswered
 from evflow.runner.link import as_body
 from evflow.runner.workplace import Workplace
 

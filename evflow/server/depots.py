@@ -6,6 +6,7 @@ import pkgutil
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 
+from evflow.core.names import storable
 from evflow.core.states import Outcome
 from evflow.exceptions import EvflowError
 from evflow.executors.courier import Courier, CourierFactory, Parcel, Refused
@@ -103,18 +104,18 @@ class Depot:
 
     def waiting(self, name: str, reason: str) -> None:
         if lease := self._leases.get(name):
-            lease.delayed(_storable(reason))
+            lease.delayed(_as_reason(reason))
 
     def failed(self, name: str, reason: str) -> None:
         if lease := self._leases.get(name):
-            lease.revoke(Outcome.FAILED, _storable(reason))
+            lease.revoke(Outcome.FAILED, _as_reason(reason))
 
     def lost(self, name: str, reason: str) -> None:
         if lease := self._leases.get(name):
-            lease.revoke(Outcome.INTERRUPTED, _storable(reason))
+            lease.revoke(Outcome.INTERRUPTED, _as_reason(reason))
 
     def reachable(self, problem: str | None = None) -> None:
-        self._note(problem and _storable(problem))
+        self._note(problem and _as_reason(problem))
         if problem:
             self._outage.set()
             self._outage = asyncio.Event()
@@ -130,8 +131,8 @@ class Depot:
 def _in_words(error: Exception) -> str:
     if isinstance(error, TimeoutError) and not str(error):
         return "it does not answer"
-    return _storable(str(error) if isinstance(error, EvflowError) else f"{type(error).__name__}: {error}")
+    return _as_reason(str(error) if isinstance(error, EvflowError) else f"{type(error).__name__}: {error}")
 
 
-def _storable(text: str) -> str:
-    return text[:2000].rstrip(".").encode(errors="backslashreplace").decode()
+def _as_reason(text: str) -> str:
+    return storable(text[:2000].rstrip("."))

@@ -12,22 +12,17 @@ from evflow.core.inputs import AttemptClaimed, AttemptDelayed, AttemptEnded, Ren
 from evflow.core.records import Launch, Variable
 from evflow.core.refusals import Conflict
 from evflow.core.states import Outcome
-from evflow.exceptions import EvflowError
 from evflow.executors.interface import AttemptLink
 from evflow.executors.local import GRACE_S
 from evflow.protocol.logs import open_log
 from evflow.protocol.messages import Reply
-from evflow.protocol.remote import Claim, Ending, Grant, Heartbeat, heartbeat_pause_s
+from evflow.protocol.remote import Claim, Ending, Gone, Grant, Heartbeat, heartbeat_pause_s
 from evflow.protocol.requests import GetConnection, GetVariable, Request
 from evflow.protocol.tickets import Ticket
 from evflow.server import log_cuts
 from evflow.server.clock import now
 from evflow.server.engine import Engine
 from evflow.server.settings import Settings
-
-
-class Gone(EvflowError):
-    """The attempt is over, or is another runner's."""
 
 
 class Lease:

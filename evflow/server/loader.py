@@ -19,7 +19,8 @@ from evflow.server.engine import Engine
 from evflow.server.rounds import MAX_ROUNDS, Rounds
 from evflow.server.settings import Settings
 from evflow.server.tasks import Tasks
-from evflow.waits.watcher import Hints, Watcher, next_scan_time
+from evflow.waits.hints import Hints, next_scan_time
+from evflow.waits.watcher import Watcher
 
 log = logging.getLogger(__name__)
 

@@ -10,12 +10,13 @@ from evflow.core.records import Launch
 from evflow.core.states import Outcome
 from evflow.executors.interface import AttemptLink, Executor
 from evflow.executors.workers import Workers
+from evflow.protocol.remote import Gone
 from evflow.protocol.tickets import Ticket
 from evflow.server.bundles import Bundles
 from evflow.server.depots import Depot
 from evflow.server.engine import Engine
 from evflow.server.home import Home
-from evflow.server.leases import Gone, Lease
+from evflow.server.leases import Lease
 from evflow.server.settings import Settings
 from evflow.server.tasks import Tasks
 

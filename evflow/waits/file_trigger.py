@@ -14,7 +14,8 @@ from evflow.core.globs import stamp
 from evflow.core.inputs import FileSettled, FilesVanished, FileVersion, Input
 from evflow.core.instants import SECOND
 from evflow.waits.file_tree import Changes, FileTree
-from evflow.waits.watcher import Hints, Watcher, next_scan_time
+from evflow.waits.hints import Hints, next_scan_time
+from evflow.waits.watcher import Watcher
 
 log = logging.getLogger(__name__)
 

@@ -10,11 +10,12 @@ import os
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import PurePath
 
 import watchfiles
+
+from evflow.waits.hints import lineage
 
 log = logging.getLogger(__name__)
 
@@ -22,7 +23,6 @@ _STEP_MS = 25  # sets both the latency and the idle CPU
 _URGENT_STEP_MS = 15
 _QUICK_RETRIES = 5
 _RETRY_S = 60
-_SCAN_PERIOD_S = 10
 
 
 @dataclass(eq=False)
@@ -70,7 +70,7 @@ class Watcher:
 
     async def _rearm(self) -> None:
         interests = [interest for each in self._interests.values() for interest in each]
-        self._landmarks = {path for folder in self._interests for path in _lineage(folder)}
+        self._landmarks = {path for folder in self._interests for path in lineage(folder)}
         deep, flat = await asyncio.to_thread(_plan, interests)
         old = self._watches
         urgent = {interest.recursive for interest in interests if interest.is_urgent}
@@ -96,7 +96,7 @@ class Watcher:
         for change, path in changes:
             if path in self._landmarks and change is not watchfiles.Change.modified:
                 self._stale.set()
-            for depth, folder in enumerate(_lineage(os.path.dirname(path))):
+            for depth, folder in enumerate(lineage(os.path.dirname(path))):
                 for interest in self._interests.get(folder, ()):
                     if interest.recursive or depth == 0:
                         interest.hint(path)
@@ -110,45 +110,12 @@ class Watcher:
         asyncio.get_running_loop().call_later(_RETRY_S if gives_up else 0, self._stale.set)
 
 
-def _lineage(path: str) -> list[str]:
-    return [path, *map(str, PurePath(path).parents)]
-
-
 def _plan(interests: list[_Interest]) -> tuple[set[str], set[str]]:
     """The folders to watch with and without recursion. The nearest one above each tells when it comes or goes."""
     deep = {each.folder for each in interests if each.recursive and os.path.isdir(each.folder)}
     flat = {each.folder for each in interests if not each.recursive and os.path.isdir(each.folder)}
-    flat |= {next(filter(os.path.isdir, _lineage(os.path.dirname(each.folder)))) for each in interests}
+    flat |= {next(filter(os.path.isdir, lineage(os.path.dirname(each.folder)))) for each in interests}
     return deep, flat
-
-
-class Hints:
-    """Collects hints for a coroutine that scans."""
-
-    def __init__(self, is_relevant: Callable[[str], bool]) -> None:
-        self._is_relevant = is_relevant
-        self._paths: set[str | None] = set()
-        self._arrived = asyncio.Event()
-
-    def add(self, path: str | None) -> None:
-        if path is None or self._is_relevant(path):
-            self._paths.add(path)
-            self._arrived.set()
-
-    async def take(self, deadline: float | None) -> set[str | None]:
-        """Wait for some, but no longer than until the loop's clock shows `deadline`."""
-        with suppress(TimeoutError):
-            async with asyncio.timeout_at(deadline):
-                await self._arrived.wait()
-        self._arrived.clear()
-        paths, self._paths = self._paths, set()
-        return paths
-
-
-def next_scan_time(last_scan_began: float) -> float:
-    """Scans make up for lost hints, and for file systems that give none. Slow ones are repeated less often."""
-    now = asyncio.get_running_loop().time()
-    return now + min(max(_SCAN_PERIOD_S, 200 * (now - last_scan_began)), 60 * _SCAN_PERIOD_S)
 
 
 class _Watch:

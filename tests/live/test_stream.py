@@ -1,22 +1,13 @@
 """Batches of events, and the stream that other systems follow."""
 
-import json
 from itertools import islice
+
+from support.project import messages
 
 SOURCE = """
     with DAG("each", schedule=On(Dataset("test://in"), batch=1)):
         EmptyOperator(task_id="t", outlets=[Dataset("test://out")])
 """
-
-
-def messages(stream):
-    fields = {}
-    for line in stream:
-        name, _, value = line.decode().rstrip("\n").partition(": ")
-        fields[name] = value
-        if line == b"\n":
-            yield fields["id"], fields.get("event"), json.loads(fields.get("data", "null"))
-            fields = {}
 
 
 def batch(project, events, key=None):

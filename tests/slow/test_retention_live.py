@@ -1,10 +1,9 @@
 """Retention on a real server."""
 
-import json
 import sqlite3
 from contextlib import closing
 
-from support.project import until
+from support.project import messages, until
 
 SOURCE = """
     with DAG("first", schedule=On(Dataset("test://in"), batch=1)):
@@ -15,16 +14,6 @@ SOURCE = """
         EmptyOperator(task_id="t")
 """
 ONE_SECOND = str(1 / 86_400)
-
-
-def messages(stream):
-    fields = {}
-    for line in stream:
-        name, _, value = line.decode().rstrip("\n").partition(": ")
-        fields[name] = value
-        if line == b"\n":
-            yield fields.get("id"), fields.get("event"), json.loads(fields.get("data", "null"))
-            fields = {}
 
 
 def test_nothing_goes_unasked_and_what_stays_can_be_read(project):

@@ -198,5 +198,16 @@ class Project:
         return self.get(f"{run_path(run)}/taskInstances/{task_id}/xcomEntries/return_value?stringify=false")["value"]
 
 
+def messages(stream):
+    """The id, name and data of each server-sent event."""
+    fields = {}
+    for line in stream:
+        name, _, value = line.decode().rstrip("\n").partition(": ")
+        fields[name] = value
+        if line == b"\n":
+            yield fields.get("id"), fields.get("event"), json.loads(fields.get("data", "null"))
+            fields = {}
+
+
 def run_path(run):
     return f"dags/{run['dag_id']}/dagRuns/{quote(run['dag_run_id'], safe='')}"

@@ -18,7 +18,7 @@ from evflow.sdk.describe import describe
 from evflow.sensors.external_task import ExternalTaskSensor
 from evflow.server.clock import now
 from evflow.server.home import Home
-from evflow.server.retention import remove_logs
+from evflow.server.old_logs import remove_logs
 from evflow.server.server import stopped_server
 from evflow.server.settings import Settings
 from evflow.store import lookups, retention

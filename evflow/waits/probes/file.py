@@ -16,8 +16,8 @@ from evflow.core.effects import StartWait
 from evflow.core.states import Outcome
 from evflow.core.wait_specs import Answer
 from evflow.exceptions import EvflowError
+from evflow.waits.hints import Hints, lineage, next_scan_time
 from evflow.waits.probe import BaseProbe, Say, Surroundings
-from evflow.waits.watcher import Hints, next_scan_time
 
 _PATHS_PER_TURN = 500
 
@@ -67,7 +67,7 @@ class Probe(BaseProbe):
         self._watches: dict[tuple[str, bool], ExitStack] = {}
         self._unused: set[tuple[str, bool]] = set()  # the watches that nothing has needed since the last scan began
         self._doubts = Hints(bool)  # that anything may have changed
-        self._hints = Hints(lambda path: not path or any(map(self._sought.__contains__, _lineage(path))))
+        self._hints = Hints(lambda path: not path or any(map(self._sought.__contains__, lineage(path))))
         self._threads = ThreadPoolExecutor(2, "evflow-file-sensors")  # a share that hangs must not hold up others' work
         self._lookers = [
             asyncio.create_task(each, name="file sensors") for each in (self._follow_hints(), self._scan())
@@ -117,7 +117,7 @@ class Probe(BaseProbe):
         while True:
             hinted = await self._hints.take(None)
             new, self._new = self._new, []
-            await self._look_at({anchor for path in hinted if path for anchor in _lineage(path)})
+            await self._look_at({anchor for path in hinted if path for anchor in lineage(path)})
             for start in range(0, len(new), _PATHS_PER_TURN):
                 await self._look_for(new[start : start + _PATHS_PER_TURN])
 
@@ -191,9 +191,3 @@ def _answer(wanted: _Wanted, path: str | None) -> Answer:
     if "**" in wanted.pattern and not wanted.is_recursive:
         text += "; ** stands for just one folder unless recursive=True"
     return Answer(text)
-
-
-def _lineage(path: str) -> Iterator[str]:
-    yield path
-    while (parent := os.path.dirname(path)) != path:
-        yield (path := parent)
