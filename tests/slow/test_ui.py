@@ -81,6 +81,7 @@ def test_a_waiting_consumer_names_its_missing_input_and_runs_once_that_is_emitte
     project.serve(SHOP, dags=2)
     project.post("warehouse://orders", partition="monday")
     page = tab.open()
+    expect(page.locator(".feed")).to_contain_text("from a request by admin at 127.0.0.1")
     node(page, "report").get_by_role("link", name="report", exact=True).click()
     expect(page.locator(".why")).to_contain_text("ecb://rates has never had an event for monday")
 
@@ -93,8 +94,14 @@ def test_a_waiting_consumer_names_its_missing_input_and_runs_once_that_is_emitte
     tab.click("Emit", within=tab.dialog)
     expect(tab.dialog.get_by_role("alert")).to_contain_text("not valid JSON")
     tab.dialog.get_by_label("Extra").fill('{"id": 12345678901234567891}')
+    tab.dialog.get_by_label("Dataset").fill("ecb://rate")
+    tab.click("Emit", within=tab.dialog)
+    expect(tab.dialog.get_by_role("alert")).to_have_text(re.compile("^No DAG mentions the dataset"))
+    tab.expect_errors("404")
+    tab.dialog.get_by_label("Dataset").fill("ecb://rates")
     tab.confirm("Emit")
     expect(row(page, "#2")).to_contain_text("consumed")
+    expect(row(page, "#2")).to_contain_text("a request by admin at 127.0.0.1")
     assert project.events()[1]["extra"] == {"id": 12345678901234567891}
 
     row(page, "#2").get_by_role("link", name="report").click()

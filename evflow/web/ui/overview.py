@@ -47,7 +47,7 @@ async def get_overview(call: Call) -> Json:
 
 def _event_view(event: Sighting) -> Json:
     file = event.source_file and event.source_file.decode(errors="replace")
-    return event._asdict() | {"timestamp": iso(event.timestamp), "source_file": file}
+    return event._asdict() | {"timestamp": iso(event.timestamp), "source_file": file, "token_name": event.token}
 
 
 def _dag_view(

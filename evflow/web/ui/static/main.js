@@ -55,7 +55,7 @@ async function follow() {
     while (seen !== null && document.hidden) await new Promise((resolve) => (document.onvisibilitychange = resolve));
     try {
       const url = withQuery(data`changes`, { after: seen });
-      const { commits, fault } = await call("GET", url, undefined, AbortSignal.timeout(SILENCE_MS));
+      const { commits, fault } = await call("GET", url, undefined, { signal: AbortSignal.timeout(SILENCE_MS) });
       [seen, trouble] = [commits, fault && `The server cannot store anything: ${fault}.`];
     } catch (error) {
       if (error.status === 401) return ((page = { isSignedOut: true }), show());

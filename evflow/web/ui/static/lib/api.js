@@ -30,8 +30,9 @@ export function get(path, query) {
 
 export const forget = () => kept.clear();
 
-export async function call(method, url, body, signal) {
+export async function call(method, url, body, { signal, key } = {}) {
   const headers = { Accept: "application/json", "Content-Type": "application/json", "X-Evflow-Page": "1" };
+  if (key) headers["Idempotency-Key"] = key;
   const response = await fetch(url, { method, headers, body: JSON.stringify(body), signal }).catch(() => {
     throw new Refusal(0, "The server cannot be reached.");
   });

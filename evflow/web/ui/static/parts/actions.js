@@ -102,14 +102,8 @@ export function emit(uri) {
       field("Extra, as JSON", "extra", { tag: "textarea", placeholder: '{"rows": 31}' }),
     ],
     async act({ uri, partition, extra }) {
-      const event = {
-        dataset_uri: uri,
-        partition: partition || null,
-        extra: jsonIn("The extra", extra),
-        idempotency_key: key,
-      };
-      const [{ id, deliveries }] = (await call("POST", rest`datasets/events/batch`, { events: [event] }))
-        .dataset_events;
+      const event = { dataset_uri: uri, partition: partition || null, extra: jsonIn("The extra", extra) };
+      const { id, deliveries } = await call("POST", rest`datasets/events`, event, { key });
       toast(`Event ${id} is stored, and has gone to ${count(deliveries.length, "DAG")}.`);
     },
   });

@@ -19,6 +19,7 @@ export function source({
   source_file,
   extra,
   client,
+  token_name,
   ...event
 }) {
   const task = {
@@ -29,7 +30,8 @@ export function source({
   };
   if (source_task_id) return link(toTask(task), `${source_dag_id}.${source_task_id}`);
   const path = source_file ?? (event.source === "file" && extra.path);
-  return path ? h("span", { title: path }, path.split("/").at(-1)) : `a request${client ? ` from ${client}` : ""}`;
+  if (path) return h("span", { title: path }, path.split("/").at(-1));
+  return `a request${token_name ? ` by ${token_name}` : ""}${client ? ` at ${client}` : ""}`;
 }
 
 export function deliveries(event, most = MOST_DELIVERIES) {
@@ -40,7 +42,7 @@ export function deliveries(event, most = MOST_DELIVERIES) {
       h(
         "span",
         each.dag_run_id ? link(toRun(each), each.dag_id) : dagLink(each.dag_id),
-        muted(each.is_replay && " (replay)", each.reason && ` ${localised(each.reason)}`),
+        muted(each.is_replay && " (replay)", !each.dag_run_id && each.reason && ` ${localised(each.reason)}`),
       ),
     );
   const more = event.deliveries.length - most;

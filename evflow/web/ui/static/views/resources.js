@@ -81,7 +81,7 @@ export async function pools({ offset }) {
       Pool: (pool) => h("strong", pool.name),
       "Slots in use": use,
       Running: (pool) => tasks(pool.name, "running", pool.running_slots),
-      Queued: (pool) => tasks(pool.name, "scheduled", pool.scheduled_slots),
+      Scheduled: (pool) => tasks(pool.name, "scheduled", pool.scheduled_slots),
       Deferred: (pool) => muted(number(pool.deferred_slots)),
       Description: (pool) => muted(pool.description),
     },
