@@ -1,16 +1,13 @@
 """The demo's DAGs under test, as the example to copy. The fixture `evflow_kit` comes with evflow: just run pytest."""
 
-from pathlib import Path
-
 import pytest
 
-PROJECT = Path(__file__).parents[2]
 ORDERS = "order_id,currency,amount\n1,EUR,50\n2,USD,125\n"
 
 
 @pytest.fixture
-def kit(evflow_kit):
-    evflow_kit.load(PROJECT / "dags")
+def kit(evflow_kit, pytestconfig):
+    evflow_kit.load(pytestconfig.rootpath / "dags")
     evflow_kit.drop("examples/rates.csv", "currency,per_euro\nEUR,1\nUSD,1.25\n")
     return evflow_kit
 

@@ -59,6 +59,13 @@ def test_the_demo(project):
         assert db.execute("SELECT count(*), max(order_id) FROM orders").fetchone() == (7, 2001)
 
 
+def test_the_example_tests_pass_when_copied_into_a_new_project(project):
+    project.cli("init")
+    project.write("tests/test_orders.py", (CHECKOUT / "examples/tests/test_orders.py").read_text())
+    done = subprocess.run([sys.executable, "-m", "pytest"], cwd=project.folder, capture_output=True, check=False)
+    assert b"5 passed" in done.stdout, done.stdout.decode()
+
+
 def test_init_keeps_what_is_there(project):
     project.write("dags/orders.py", "mine")
     assert "Kept    dags/orders.py" in project.cli("init")

@@ -3,6 +3,7 @@
 import re
 from pathlib import Path
 
+from evflow.server.settings import Settings
 from support.programs import free_port
 from support.project import until
 from support.web import serving
@@ -52,6 +53,12 @@ def test_links_lead_somewhere():
             headings = re.findall(r"^#+ (.*)", target.read_text(errors="replace"), re.MULTILINE)
             anchors = [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings]
             assert heading in ["", *anchors], f"{page.name} links to {path}#{heading}"
+
+
+def test_the_table_of_settings_has_them_all():
+    settings = (CHECKOUT / "docs/commands.md").read_text().partition("## Settings")[2]
+    names = {re.sub("^kubernetes_.*", "kubernetes_*", name) for name in Settings._fields} - {"pools"}
+    assert [name for name in names if f"`{name}`" not in settings] == []
 
 
 def test_datasets_page(project):

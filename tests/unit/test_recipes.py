@@ -58,18 +58,18 @@ def test_join_by_day(recipe):
     kit = recipe(
         "Join by day, and rerun a corrected day",
         "dag_id: daily_report\nschedule:\n  by_partition: yes\n"
-        rf"  on: [{{files: inbox/sales_*.csv, partition: '\d{{4}}-\d\d-\d\d'}}, {RATES}]",
+        rf"  on: [{{files: sales/*.csv, partition: '\d{{4}}-\d\d-\d\d'}}, {RATES}]",
         "tasks: [{task_id: report, type: bash, bash_command: 'echo {{ partition }} at {{ events[-1].extra.USD }}'}]",
     )
-    kit.drop("inbox/sales_2026-01-30.csv", "a")
-    kit.drop("inbox/sales_2026-01-31.csv", "b")
+    kit.drop("sales/2026-01-30.csv", "a")
+    kit.drop("sales/2026-01-31.csv", "b")
     kit.emit(RATES, {"USD": 1.2}, partition="2026-01-31")
     assert kit.why("daily_report") == f"waiting for an event on {RATES} for the partition 2026-01-30"
     kit.emit(RATES, {"USD": 1.1}, partition="2026-01-30")
     kit.emit(RATES, {"USD": 1.3}, partition="2026-01-31")
     assert results(kit, "daily_report", "report") == ["2026-01-31 at 1.2", "2026-01-30 at 1.1", "2026-01-31 at 1.3"]
-    assert kit.runs("daily_report")[-1].events[0].extra["path"] == str(kit.folder / "inbox/sales_2026-01-31.csv")
-    kit.drop("inbox/sales_final.csv", "c")
+    assert kit.runs("daily_report")[-1].events[0].extra["path"] == str(kit.folder / "sales/2026-01-31.csv")
+    kit.drop("sales/final.csv", "c")
     assert kit.deliveries("daily_report")[-1].reason.startswith("the file's name gives no partition key")
 
 
