@@ -14,7 +14,11 @@ _RUN_HELP = "a run id, or `latest`"
 
 def parser(words: Sequence[str] = ()) -> argparse.ArgumentParser:
     """If a command line's `words` begin with a command, it has only that one: building all takes a while."""
-    root = argparse.ArgumentParser(prog="evflow", description="Run data pipelines when their data changes.")
+    root = argparse.ArgumentParser(
+        prog="evflow",
+        description="Run data pipelines when their data changes.",
+        epilog="To begin, run `evflow init && evflow serve` in an empty folder. Each command has its own --help.",
+    )
     root.add_argument("--version", action="version", version=f"evflow {__version__}")
     commands = _Commands(root, words[0] if words else None)
     _project(commands)
@@ -43,13 +47,13 @@ class _Commands:
     def group(self, name: str, summary: str) -> "_Commands":
         if self._only not in (None, name):
             return _Commands(argparse.ArgumentParser(add_help=False), only="")
-        return _Commands(self._parsers.add_parser(name, help=summary))
+        return _Commands(self._parsers.add_parser(name, help=summary, description=_sentence(summary)))
 
     def add(self, name: str, handler: str, summary: str, *, json: bool = True) -> Any:
         """Returns the command's `add_argument`."""
         if self._only not in (None, name):
             return lambda *_, **__: None
-        command = self._parsers.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
+        command = self._parsers.add_parser(name, help=summary, description=_sentence(summary))
         command.set_defaults(handler=handler)
         _add_home(command)
         if json:
@@ -87,24 +91,24 @@ def _project(commands: _Commands) -> None:
     add("--parse-timeout", metavar="SECONDS", help="how long a DAG file may take to import (default: 30)")
 
     add = commands.add("init", "project.init", "write the demo project into a folder", json=False)
-    add("folder", nargs="?", default=".", help="(default: the current one)")
+    add("folder", nargs="?", default=".", metavar="FOLDER", help="where to write (default: the current folder)")
     add("--from-airflow", metavar="FILE", help="in place of the demo, write evflow.toml from this airflow.cfg")
     commands.add("token", "project.token", "print the admin token", json=False)
 
 
 def _events(commands: _Commands) -> None:
     add = commands.add("emit", "events.emit", "announce that a dataset has changed")
-    add("uri", metavar="URI")
+    add("uri", metavar="URI", help="the dataset; `evflow datasets` lists them")
     add("--extra", metavar="JSON", help="an object that the consumers get with the event")
-    add("--partition", metavar="KEY")
-    add("--fingerprint", metavar="TEXT")
+    add("--partition", metavar="KEY", help="which part has changed, such as a day; DAGs can join their inputs by it")
+    add("--fingerprint", metavar="TEXT", help="such as a checksum; the same one twice in a row starts nothing")
     add("--idempotency-key", metavar="KEY", help="makes it safe to repeat the command")
     add("--wait", action="store_true", help="wait until all that it causes has ended; the exit code tells how")
     add("--timeout", type=_seconds, metavar="SECONDS", help="with --wait: give up after this long, and exit with 124")
 
     add = commands.add("events", "events.list_events", "list the latest events and what became of them")
     add("uri", nargs="?", metavar="URI", help="only this dataset's")
-    add("--limit", type=_count, default=25, metavar="N", help="(default: 25)")
+    add("--limit", type=_count, default=25, metavar="N", help="how many to list (default: 25)")
     add("--pending", action="store_true", help="list the pending deliveries instead; the flags below go with it")
     add("--dag", dest="dag_id", metavar="DAG", help="only this DAG's")
     _add_event_choice(add)
@@ -140,15 +144,15 @@ def _runs(commands: _Commands) -> None:
     add = commands.add("runs", "runs.list_runs", "list the latest runs, or the tasks of one")
     add("dag_id", nargs="?", metavar="DAG")
     add("run_id", nargs="?", metavar="RUN", help=_RUN_HELP)
-    add("--state", help="only runs that are queued, running, success or failed")
-    add("--limit", type=_count, default=25, metavar="N", help="(default: 25)")
+    add("--state", metavar="STATE", help="only runs that are queued, running, success or failed")
+    add("--limit", type=_count, default=25, metavar="N", help="how many to list (default: 25)")
 
     add = commands.add("logs", "logs.show_logs", "print the logs of a run's tasks")
     add("dag_id", metavar="DAG")
     add("run_id", nargs="?", default="latest", metavar="RUN", help="a run id (default: latest)")
-    add("task_id", nargs="?", metavar="TASK", help="(default: all)")
+    add("task_id", nargs="?", metavar="TASK", help="only this task's (default: all)")
     add("--map-index", type=int, metavar="N", help="one instance of a mapped task (default: all)")
-    add("--try", dest="try_number", type=_count, metavar="N", help="(default: the last)")
+    add("--try", dest="try_number", type=_count, metavar="N", help="which try (default: the last)")
     add("-f", "--follow", action="store_true", help="go on until the task or the run ends; exit with 1 if it failed")
 
 
@@ -161,7 +165,7 @@ def _dags(commands: _Commands) -> None:
 
     add = commands.add("next", "ticks.show_next", "print a DAG's next ticks, in its time zone")
     add("dag_id", metavar="DAG")
-    add("-n", "--limit", type=_count, default=5, metavar="N", help="(default: 5)")
+    add("-n", "--limit", type=_count, default=5, metavar="N", help="how many to print (default: 5)")
 
     add = commands.add("generate", "generate.generate", "write YAML DAGs as Python files", json=False)
     add("path", metavar="PATH", help="a YAML file, or a folder of them")
@@ -178,11 +182,14 @@ def _dags(commands: _Commands) -> None:
 
     add = commands.add("trigger", "dags.trigger", "start a run")
     add("dag_id", metavar="DAG")
-    add("--conf", metavar="JSON", help="an object that the tasks get as dag_run.conf")
-    add("--run-id", metavar="ID")
+    add("-c", "--conf", metavar="JSON", help="an object that the tasks get as dag_run.conf")
+    add("-r", "--run-id", metavar="ID", help="the run's id (default: manual__ and the logical date)")
     add("--logical-date", metavar="DATE", help="such as 2026-01-31 or 2026-01-31T06:00+01:00 (default: now)")
 
-    for name, summary in [("pause", "start no more runs or tasks; events are held"), ("unpause", "go ahead")]:
+    for name, summary in [
+        ("pause", "have DAGs start no more runs or tasks; their events are held"),
+        ("unpause", "let paused DAGs go ahead, also with the events that were held"),
+    ]:
         add = commands.add(name, f"dags.{name}", summary)
         add("dag_ids", nargs="*", metavar="DAG")
         add("--all", action="store_true", help="every DAG")
@@ -190,7 +197,7 @@ def _dags(commands: _Commands) -> None:
     add = commands.add("backfill", "ticks.backfill", "run a DAG's past ticks, up to 1,000, and wait for them")
     add("dag_id", metavar="DAG")
     _add_dates(add, required=True)
-    add("--conf", metavar="JSON", help="an object that the tasks get as dag_run.conf")
+    add("-c", "--conf", metavar="JSON", help="an object that the tasks get as dag_run.conf")
     add("--no-consumers", action="store_true", help="let the runs' events trigger no other DAG")
     add("--rerun-failed", action="store_true", help="run the dates again whose runs have failed")
     add("--reset-dagruns", action="store_true", help="run the dates again whose runs have ended in any way")
@@ -239,13 +246,14 @@ def _variables(commands: _Commands) -> None:
     add = commands.add("set", "variables.set_variable", "make or change a variable", json=False)
     add("key", metavar="KEY")
     add("value", metavar="VALUE")
-    add("--description", metavar="TEXT")
+    add("--description", metavar="TEXT", help="what it is for")
 
     commands.add("delete", "variables.delete", "delete a variable", json=False)("key", metavar="KEY")
 
     add = commands.add("import", "variables.import_file", "set variables from a JSON object", json=False)
     add("file", metavar="FILE", help="- for standard input")
-    add("-a", "--action-on-existing-key", choices=["overwrite", "skip", "fail"], default="overwrite")
+    choices, about = ["overwrite", "skip", "fail"], "what to do about a key that exists (default: overwrite)"
+    add("-a", "--action-on-existing-key", choices=choices, default="overwrite", help=about)
 
     add = commands.add("export", "variables.export_file", "write all variables as JSON, secrets too", json=False)
     add("file", metavar="FILE", help="- for standard output")
@@ -259,8 +267,11 @@ def _connections(commands: _Commands) -> None:
     add("conn_id", metavar="ID")
     add("--conn-uri", metavar="URI", help="such as postgres://login:password@host:5432/schema")
     add("--conn-json", metavar="JSON", help="an object with conn_type, host and so on")
-    for part in ("type", "host", "port", "login", "password", "schema", "extra", "description"):
-        add(f"--conn-{part}", metavar=part.upper())
+    add("--conn-type", metavar="TYPE", help="such as postgres, http or aws; it goes with the parts below")
+    for part in ("host", "port", "login", "password", "schema"):
+        add(f"--conn-{part}", metavar=part.upper(), help=f"its {part}")
+    add("--conn-extra", metavar="JSON", help="an object with further options for its type")
+    add("--conn-description", metavar="TEXT", help="what it is for")
 
     add = commands.add("test", "connection_trial.try_connection", "try to reach a connection's system", json=False)
     add("conn_id", metavar="ID")
@@ -293,7 +304,8 @@ def _access(commands: _Commands) -> None:
 
     add = tokens.add("add", "tokens.add", "make a token, and print it this once")
     add("name", metavar="NAME")
-    add("--scope", dest="scopes", action="append", required=True, metavar="SCOPE", help="read, publish or admin")
+    scopes = "read, publish or admin; may be repeated"
+    add("--scope", dest="scopes", action="append", required=True, metavar="SCOPE", help=scopes)
     add("--uri", dest="uri_patterns", action="append", metavar="GLOB", help="publish only there; may be repeated")
 
     tokens.add("revoke", "tokens.revoke", "revoke a token at once", json=False)("name", metavar="NAME")
@@ -301,7 +313,7 @@ def _access(commands: _Commands) -> None:
     add = commands.add("actions", "tokens.list_actions", "list the latest manual actions, and who took them")
     add("dag_id", nargs="?", metavar="DAG")
     add("--token", metavar="NAME", help="only this token's")
-    add("--limit", type=_count, default=25, metavar="N", help="(default: 25)")
+    add("--limit", type=_count, default=25, metavar="N", help="how many to list (default: 25)")
 
 
 def _add_dates(add: Any, *, required: bool) -> None:
@@ -326,6 +338,10 @@ def _add_home(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--home", default=argparse.SUPPRESS, metavar="DIR", help="the folder with the state (default: ./.evflow)"
     )
+
+
+def _sentence(summary: str) -> str:
+    return f"{summary[0].upper()}{summary[1:]}."
 
 
 def _seconds(text: str) -> float:

@@ -22,7 +22,7 @@ def list_pools(arguments: Namespace) -> None:
         ]
         for pool in pools
     ]
-    print(table(["POOL", "SLOTS", "IN USE", "ASKED FOR", "DESCRIPTION"], rows))
+    print(table(["POOL", "SLOTS", "IN USE", "SCHEDULED", "DESCRIPTION"], rows))
 
 
 def set_pool(arguments: Namespace) -> None:

@@ -66,4 +66,5 @@ def _name(instance: Any) -> str:
 
 
 def _progress(item: dict[str, Any]) -> list[str]:
-    return [item["state"] or "waiting", local_time(item["start_date"]), elapsed(item["start_date"], item["end_date"])]
+    start = item["start_date"]
+    return [item["state"] or "not started", local_time(start), elapsed(start, item["end_date"])]

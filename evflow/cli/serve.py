@@ -74,7 +74,8 @@ async def _run(
             if settings.log_format == "json":  # with no link, as such logs are shipped elsewhere
                 log.info("%s", banner(server, address, None).rstrip())
             else:
-                await asyncio.to_thread(print, banner(server, address, link), flush=True)
+                with suppress(BrokenPipeError):  # as in `evflow serve | head`, which is no reason to stop
+                    await asyncio.to_thread(print, banner(server, address, link), flush=True)
             async with serving(server.backend, listener, token, link, context):
                 await signals.acquire()
                 second_signal = asyncio.create_task(signals.acquire(), name="second signal")

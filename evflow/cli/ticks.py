@@ -35,6 +35,8 @@ def show_next(arguments: Namespace) -> None:
         for tick in ticks
     ]
     print(table(["DUE", "COVERS FROM", "TO"], rows) if rows else "It has no tick to come.")
+    if not rows and dag["rules"]:
+        print(f"Events start its runs. See what it waits for with: evflow why {dag['dag_id']}")
     if rows and dag["is_paused"]:
         print(f"\nIt is paused. Go ahead with: evflow dags unpause {dag['dag_id']}")
 

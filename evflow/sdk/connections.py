@@ -48,7 +48,8 @@ class Connection:
                 raise EvflowError(f"The connection {conn_id!r} in the environment cannot be read: {error}.") from None
         if link.is_connected() and (stored := link.ask(GetConnection(conn_id), records.Connection | None)):
             return cls(conn_id)._take(stored)
-        raise NotFoundError(f"There is no connection {conn_id!r}. Add it with: evflow connections add {conn_id} ...")
+        command = f"evflow connections add {conn_id} --conn-uri URI"
+        raise NotFoundError(f"There is no connection {conn_id!r}. Add it with: {command}")
 
     get_connection_from_secrets = get
 

@@ -47,7 +47,7 @@ def print_states(instances: list[TaskInstance]) -> None:
     rows = [
         [
             each.task_id + ("" if each.map_index == NOT_MAPPED else f"[{each.map_index}]"),
-            "waiting" if each.state is TaskState.NONE else each.state,
+            "not started" if each.state is TaskState.NONE else each.state,
             elapsed(iso(each.started_at), iso(each.ended_at)) if each.pid and each.started_at and each.ended_at else "",
             each.try_number,
             each.reason,

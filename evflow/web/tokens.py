@@ -57,7 +57,8 @@ async def add_token(call: Call) -> NewTokenView:
     if not scopes:
         raise Problem(400, f"A token needs at least one of the scopes {', '.join(Scope)}.")
     if patterns and (Scope.PUBLISH not in scopes or Scope.ADMIN in scopes):
-        raise Problem(400, "URI patterns limit only posting, so they go with the scope publish, and not with admin.")
+        fault = "and not with admin, which allows everything" if Scope.ADMIN in scopes else "which this token lacks"
+        raise Problem(400, f"URI patterns limit only posting, so they go with the scope publish, {fault}.")
     if len(patterns) > MAX_PATTERNS:
         raise Problem(400, f"A token can have {MAX_PATTERNS} URI patterns, not {len(patterns):,}.")
     secret = NAMED_TOKEN_PREFIX + secrets.token_hex(24)

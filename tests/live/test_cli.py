@@ -6,6 +6,8 @@ import subprocess
 import pytest
 
 import evflow
+from evflow.cli.arguments import parser
+from evflow.server.home import Home
 from support.project import EVFLOW, until
 
 SOURCE = """
@@ -25,6 +27,17 @@ SOURCE = """
 
 def test_version(project):
     assert project.cli("--version") == f"evflow {evflow.__version__}\n"
+
+
+def test_help_describes_every_command_and_flag():
+    parsers = [parser()]
+    for each in parsers:
+        assert each.description, each.prog
+        assert [action.dest for action in each._actions if action.option_strings and not action.help] == [], each.prog
+        parsers += [
+            command for action in each._actions if action.metavar == "COMMAND" for command in action.choices.values()
+        ]
+    assert "evflow dags unpause" in [each.prog for each in parsers]
 
 
 def test_emit_and_read_back_with_a_server_and_without(project):
@@ -53,7 +66,8 @@ def test_pausing_works_with_a_server_and_without(project):
     assert "Did you mean 'slow'" in project.cli("dags", "pause", "consumer", "slwo", code=1)
     assert "--all" in project.cli("dags", "pause", code=1)
     project.cli("dags", "pause", "--all")
-    assert "is queued: the DAG is paused" in project.cli("dags", "trigger", "consumer", "--conf", "{}")
+    assert "is queued: the DAG is paused" in project.cli("dags", "trigger", "consumer", "-c", "{}", "-r", "mine")
+    assert project.cli("runs", "consumer", "mine").splitlines()[-1].split()[:3] == ["say", "not", "started"]
     project.stop()
     project.cli("dags", "unpause", "consumer")
     assert paused() == ["owing", "slow"]
@@ -81,6 +95,18 @@ def test_the_start_up_output_says_what_is_paused_and_what_is_broken(project):
     assert "paused: it owed more than 10 catch-up runs" in project.output
     assert "evflow dags unpause" in project.output
     assert project.token not in project.output
+
+
+def test_the_server_goes_on_if_nobody_reads_its_start_up_output(project):
+    project.dag_file(SOURCE)
+    command = [EVFLOW, "serve", "--port", "0"]
+    with subprocess.Popen(command, cwd=project.folder, env=project.env, stdout=subprocess.PIPE) as server:
+        server.stdout.close()
+        try:
+            until(Home(project / ".evflow").server_address)
+            assert "is stored" in project.cli("emit", "test://in")
+        finally:
+            server.terminate()
 
 
 def test_the_token_is_private_lasts_and_can_be_set(project):

@@ -205,7 +205,8 @@ def test_a_file_is_loaded_again_when_a_variable_or_connection_that_it_read_chang
         """
     )
     project.start()
-    assert "There is no connection 'warehouse'" in until(project.import_errors)["pipeline.py"]
+    advice = "There is no connection 'warehouse'. Add it with: evflow connections add warehouse --conn-uri URI"
+    assert advice in until(project.import_errors)["pipeline.py"]
     project.call("POST", "variables", {"key": "teams", "value": '["sales"]'})
     project.call("POST", "connections", {"connection_id": "warehouse", "conn_type": "http", "host": "one"})
     until(lambda: project.dag_ids() == ["sales_eu_one"])

@@ -187,6 +187,7 @@ def test_next_ticks_are_in_the_dags_zone(server):
     due = [line[:28].strip() for line in server.cli("dags", "next", "berlin", "-n", "2").splitlines()[3:]]
     assert due == ["Sat 2099-03-28 06:00:00 CET", "Sun 2099-03-29 06:00:00 CEST"]
     assert "no tick to come" in server.cli("dags", "next", "line")
+    assert "evflow why reader" in server.cli("dags", "next", "reader")
 
 
 def test_a_dags_own_timetable_is_asked(server):

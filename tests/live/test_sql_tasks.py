@@ -129,6 +129,7 @@ def test_sensors_on_sqlite_and_on_a_type_of_ones_own(project, sqlite):
     project.call("POST", "connections", {"connection_id": "own", "conn_type": "ledger", "host": str(sqlite.path)})
     project.call("POST", "connections", {"connection_id": "edited", "conn_type": "sqlite", "host": "later.db"})
     run = project.trigger("job")
+    await_reasons(project, run, "failed", absent="--conn-uri URI")
     await_reasons(project, run, "failed", absent="no connection", writes="readonly", copies="", criterion="met by 0")
     await_reasons(project, run, "deferred", edited="there is no file", own="its check said no")
     await_reasons(project, run, "skipped", own_late="timed out")

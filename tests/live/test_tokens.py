@@ -150,7 +150,10 @@ def test_a_read_token_signs_a_browser_in_to_read_only(admin):
         ({"name": "a/b", "scopes": ["read"]}, "a letter or digit"),
         ({"name": "new", "scopes": []}, "at least one"),
         ({"name": "new", "scopes": ["publsh"]}, "Did you mean 'publish'"),
-        ({"name": "new", "scopes": ["read"], "uri_patterns": ["a://*"]}, "go with the scope publish"),
+        (
+            {"name": "new", "scopes": ["read"], "uri_patterns": ["a://*"]},
+            "go with the scope publish, which this token lacks",
+        ),
         ({"name": "new", "scopes": ["publish", "admin"], "uri_patterns": ["a://*"]}, "not with admin"),
         ({"name": "new", "scopes": ["publish"], "uri_patterns": [" "]}, "blank"),
     ],

@@ -33,7 +33,8 @@ class Probe(BaseProbe):
         if arguments["has_own_hook"]:
             return _FOR_A_WORKER
         if not (connection := await self.surroundings.find_connection(conn_id := arguments["conn_id"])):
-            missing = f"There is no connection {conn_id!r}. Add it with: evflow connections add {conn_id} ..."
+            command = f"evflow connections add {conn_id} --conn-uri URI"
+            missing = f"There is no connection {conn_id!r}. Add it with: {command}"
             return Answer(missing, Outcome.FAILED)
         try:
             if not (pool := self._pool(connection, arguments["hook_params"])):
