@@ -6,6 +6,7 @@
 The server decides which process becomes what, and forks each ahead of need; see evflow/executors/workers.py.
 """
 
+import gc
 import importlib
 import os
 import resource
@@ -207,6 +208,7 @@ def _load(run_imports: Callable[[], None]) -> Loaded:
         run_imports()
     except BaseException as error:
         return Loaded(error=describe_failure(error))
+    gc.freeze()  # or a fork's collection would copy all that was imported
     return Loaded(can_fork=threading.active_count() == 1 and set(os.listdir("/dev/fd")) == open_before)
 
 
