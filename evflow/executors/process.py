@@ -16,6 +16,8 @@ from evflow.protocol.roster import Roster, kill_group
 
 Result = TypeVar("Result")
 
+_RUSH_S = 0.02
+
 _serials = count()
 
 
@@ -51,6 +53,7 @@ class Process:
         self._parent = parent
         self._children: dict[int, Process] = {}
         self._spare: Process | None = None
+        self._taken_at = 0.0  # when a child last was
         self._is_retired = False
         self._is_full = False  # its socket
         self._kind_of_end = ProcessEnded
@@ -93,10 +96,12 @@ class Process:
         self._write()
 
     def take_child(self, successor_delay_s: float = 0.01) -> Process:
-        """A fresh fork. Its successor is forked ahead of need, but not while this one needs the cores."""
+        """A fresh fork. Its successor is forked ahead of need, but only in a rush while this one needs the cores."""
+        now = self._loop.time()
+        is_rush, self._taken_at = now - self._taken_at < _RUSH_S, now
         child = self._spare if self._spare and self._spare.is_usable else self._fork()
         self._spare = None
-        self._loop.call_later(successor_delay_s, self.keep_spare)
+        self._loop.call_later(0 if is_rush else successor_delay_s, self.keep_spare)
         return child
 
     def keep_spare(self) -> None:

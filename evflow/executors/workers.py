@@ -29,7 +29,7 @@ from evflow.protocol.roster import Roster, end_survivors
 IMPORT_LIFETIME_S = 5
 MAX_LIBRARY_HOSTS = 8
 _QUICK_IMPORT_S = 0.02
-_BURST_S = 0.1
+_BURST_S = 1
 
 Packages = frozenset[str]  # files that use the same third-party packages share a library host
 
@@ -109,7 +109,7 @@ class Workers:
         task = self._shared_import(file, is_burst=True)
         shared = await asyncio.shield(task)
         if shared.is_host and shared.process.is_usable:
-            return shared.process.take_child(successor_delay_s=0)
+            return shared.process.take_child(successor_delay_s=0.002)
         self._drop(file, task)
         if shared.process.is_usable and not shared.is_claimed:
             shared.is_claimed = True
