@@ -52,7 +52,7 @@ class RunAlreadyExists(EvflowError):
 class TaskDeferred(BaseException):
     """Raised by `self.defer(...)`. It is no `Exception`, so `except Exception` lets it pass."""
 
-    answer: str | None = None  # internal: what a sensor's last look gave
+    _answer: str | None = None  # what a sensor's last look gave
 
     def __init__(self, *, trigger: Any, method_name: str | None, kwargs: Any = None, timeout: Any = None) -> None:
         self.trigger, self.method_name, self.kwargs, self.timeout = trigger, method_name, kwargs, timeout

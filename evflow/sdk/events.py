@@ -36,7 +36,7 @@ class Event:
     source_map_index: int
 
     @classmethod
-    def of(cls, record: records.Event) -> Event:
+    def _of(cls, record: records.Event) -> Event:
         fields: dict[str, Any] = {name: getattr(record, name) for name in cls.__annotations__}
         fields.update(timestamp=date_of(record.timestamp), source=record.source.value)
         return cls(**fields)
@@ -57,7 +57,7 @@ class Event:
 
 
 def find_events(request: FindEvents) -> list[Event]:
-    return [Event.of(record) for record in link.ask(request, list[records.Event])]
+    return [Event._of(record) for record in link.ask(request, list[records.Event])]
 
 
 def _uri_of(key: object, known: Iterable[object]) -> str:

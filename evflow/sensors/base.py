@@ -115,7 +115,7 @@ class BaseSensorOperator(BaseOperator):
         sensing, since = self._sensing(), context["ti"]._sensing_since or clock.now()
         later = replace(wait, is_check=True, not_before=sensing.next_check(clock.now(), since, since + sensing.timeout))
         deferral = TaskDeferred(trigger=ServerTrigger(later), method_name=method_name)
-        deferral.answer = answer
+        deferral._answer = answer
         raise deferral
 
 

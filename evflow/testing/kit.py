@@ -189,13 +189,13 @@ class Kit:
 
     def events(self, dataset: Dataset | str) -> list[Event]:
         found = select(self._simulation.db, records.Event, "WHERE dataset_uri = ? ORDER BY id", self._uri(dataset))
-        return list(map(Event.of, found))
+        return list(map(Event._of, found))
 
     def deliveries(self, dag_id: str) -> list[Delivery]:
         dag, db, state = self._dag(dag_id), self._simulation.db, self._simulation.state
         return [
             Delivery(
-                Event.of(select(db, records.Event, "WHERE id = ?", each.event_id)[0]),
+                Event._of(select(db, records.Event, "WHERE id = ?", each.event_id)[0]),
                 each.state.value,
                 holds.delivery_hold(state, dag, each.id) if each.id in dag.pending else each.reason,
                 each.run_id,

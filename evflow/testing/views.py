@@ -58,7 +58,7 @@ class Run:
 
     @property
     def events(self) -> list[Event]:
-        return list(map(Event.of, lookups.run_events(self._db, self._id)))
+        return list(map(Event._of, lookups.run_events(self._db, self._id)))
 
     def result(self, task_id: str, key: str = RETURN_VALUE) -> Any:
         """What the task returned, or pushed under `key`; a list for a mapped task. Raises unless it has got so far."""

@@ -5,6 +5,7 @@ import traceback
 from pathlib import Path
 
 import evflow
+from evflow.core.names import storable
 from evflow.exceptions import EvflowError, TaskKilled
 from evflow.sdk import secrets
 
@@ -27,7 +28,3 @@ def summarise(error: BaseException) -> str:
         return type(error).__name__
     is_ours = isinstance(error, EvflowError | TaskKilled)
     return storable(message if is_ours else f"{type(error).__name__}: {message}")[:_LONGEST_SUMMARY]
-
-
-def storable(text: str) -> str:
-    return text.encode(errors="backslashreplace").decode()

@@ -45,7 +45,7 @@ class LazyValues(Lazy):
     @cached_property
     def events(self) -> list[Event]:
         events = self._launch.events
-        return find_events(FindEvents(self._run.id)) if events is None else list(map(Event.of, events))
+        return find_events(FindEvents(self._run.id)) if events is None else list(map(Event._of, events))
 
     @property
     def triggering_dataset_events(self) -> TriggeringEvents:

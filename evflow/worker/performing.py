@@ -8,7 +8,7 @@ from itertools import islice
 from typing import Any
 
 from evflow.core.inputs import AttemptEnded, Rendered
-from evflow.core.names import clean_label
+from evflow.core.names import clean_label, storable
 from evflow.core.plain import Json
 from evflow.core.records import RETURN_VALUE, Launch
 from evflow.core.states import Outcome
@@ -23,7 +23,7 @@ from evflow.sdk.expansions import is_mappable
 from evflow.sdk.operator import BaseOperator
 from evflow.sdk.templates import Renderer, environment, template_fields_of
 from evflow.sdk.triggers import BaseTrigger
-from evflow.worker.failures import describe_failure, storable
+from evflow.worker.failures import describe_failure
 
 log = logging.getLogger("evflow.task")
 
@@ -46,7 +46,7 @@ def perform(launch: Launch, context: Context, report: Callable[[Rendered], None]
         try:
             result = _execute(task, context, launch.resumption)
         except TaskDeferred as deferral:
-            return AttemptEnded(launch.attempt_id, Outcome.DEFERRED, deferral.answer, wait=_wait_for(task, deferral))
+            return AttemptEnded(launch.attempt_id, Outcome.DEFERRED, deferral._answer, wait=_wait_for(task, deferral))
         finally:
             if template := context["map_index_template"]:
                 label = Renderer(task.dag, context, jinja=environment(task.dag, as_text=True)).render(template)

@@ -26,6 +26,7 @@ class WarmRunner(Runner):
             restore_environment(self._environment)
             os.chdir(self._folder)
             signal.signal(signal.SIGTERM, signal.SIG_DFL)
+            signal.alarm(0)  # or it would end another task
 
     def _run_task(self, launch: Launch, dag: DAG) -> AttemptEnded:
         self._undo.enter_context(keeping_templates(dag.task_dict[launch.task_id]))

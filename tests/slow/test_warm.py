@@ -30,6 +30,12 @@ def test_attempts_share_a_process_but_no_log_template_folder_or_environment(proj
     assert [project.log(run, task).strip() for run in runs for task in ("step", "step__1")] == labels
 
 
+def test_an_alarm_does_not_outlast_its_task(project):
+    codes = ["__import__('signal').alarm(3600)", "note('alarm', __import__('signal').alarm(0))"]
+    project.serve(STEPS.format(options="executor='warm'", codes=codes)).run("steps")
+    assert (len(set(pids(project))), project.notes("alarm")) == (1, [0])
+
+
 def test_a_process_that_may_be_spoilt_is_not_used_again(project):
     codes = [
         "raise ValueError",

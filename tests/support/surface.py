@@ -37,7 +37,6 @@ _HANDED = {
     "sdk.runs": "DagRun TaskInstance",
     "testing.views": "Delivery Run",
 }
-_INTERNAL = {("Event", "of"), ("TaskDeferred", "answer")}  # between evflow's own packages
 _ASKED_OF_THE_SERVER = ("AIRFLOW_HOME", "DAGS_FOLDER", "PLUGINS_FOLDER")
 
 
@@ -108,7 +107,7 @@ def _class(kind, names, is_handed):
     name, public = names[kind], [base for base in kind.__mro__[1:] if base in names]
     own = [each for each in kind.__mro__ if _is_ours(each) and not any(each in base.__mro__ for base in public)]
     members = {member for each in own for member in _members(each) if not member.startswith("_")}
-    members = sorted(member for member in members if (name, member) not in _INTERNAL)
+    members = sorted(members)
     nearest = [base for base in public if not any(base in other.__mro__[1:] for other in public)]
     yield f"class {name}", [*(f"<{names[base]}" for base in nearest), *members]
     if not is_handed and (inits := [each.__init__ for each in own if "__init__" in vars(each)]):
