@@ -129,6 +129,7 @@ class DAG:
         self.default_view, self.orientation, self.owner_links = default_view, orientation, dict(owner_links or {})
 
         self.task_dict: dict[str, BaseOperator] = {}
+        self._highest_numbers: dict[str, int] = {}  # of ids such as load__2, by their stem
         self.task_group_dict: dict[str, TaskGroup] = {}
         self.task_group = TaskGroup(None, dag=self)
         self._was_entered = False
@@ -253,6 +254,9 @@ class DAG:
         if self._has_id(name):
             kind = "task" if name in self.task_dict else "group"
             raise DagError(f"The DAG {self.dag_id!r} already has a {kind} {name!r}. Give each its own {kind}_id.")
+        stem, _, number = name.rpartition("__")
+        if number.isdecimal():
+            self._highest_numbers[stem] = max(int(number), self._highest_numbers.get(stem, 0))
 
     def _add(self, task: BaseOperator, group: TaskGroup) -> None:
         self._claim_id(task.task_id)

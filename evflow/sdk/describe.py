@@ -1,8 +1,9 @@
 """A DAG as the plain spec that the server schedules by."""
 
 import hashlib
+from collections import defaultdict
 from dataclasses import replace
-from datetime import timedelta
+from datetime import datetime, timedelta
 from pathlib import Path
 
 from evflow.core import plain
@@ -35,6 +36,7 @@ def describe(dag: DAG, file: str, line: int) -> DagSpec:
     _check_default_args(dag)
     _check_params(dag)
     dag.timetable.validate()
+    first_date = dag._first_date()
     return DagSpec(
         dag_id=dag.dag_id,
         file=file,
@@ -44,7 +46,7 @@ def describe(dag: DAG, file: str, line: int) -> DagSpec:
         subscription=dag._on._subscription if dag._on else None,
         timetable=dag.timetable._describe(),
         timezone=zone_name(dag.timezone),
-        start_date=instant_or_none(dag._first_date()),
+        start_date=instant_or_none(first_date),
         end_date=instant_or_none(dag.end_date),
         catchup=dag.catchup,
         max_active_runs=dag.max_active_runs,
@@ -60,7 +62,7 @@ def describe(dag: DAG, file: str, line: int) -> DagSpec:
         deadline=_duration(dag.deadline),
         slas={task.task_id: to_duration(task.sla) for task in dag.tasks if task.sla is not None},
         params={str(name): dag.params.get_param(name)._describe() for name in dag.params},
-        task_dates={task.task_id: dates for task in dag.tasks if (dates := _own_dates(task))},
+        task_dates={task.task_id: dates for task in dag.tasks if (dates := _own_dates(task, first_date, dag.end_date))},
         display={
             "name": str(dag.dag_display_name),
             "default_view": str(dag.default_view).lower(),
@@ -73,11 +75,8 @@ def describe(dag: DAG, file: str, line: int) -> DagSpec:
 
 
 def _graph(dag: DAG) -> Graph:
-    ranks, has_setups = priorities(dag), any(task.is_setup for task in dag.tasks)
-    tasks = {
-        task.task_id: _describe_task(task, ranks[task.task_id], _setups(task) if has_setups else [])
-        for task in dag.tasks
-    }
+    ranks, setups = priorities(dag), _setups(dag)
+    tasks = {task.task_id: _describe_task(task, ranks[task.task_id], setups[task.task_id]) for task in dag.tasks}
     groups = {
         group_id: {
             "parent": group.parent_group.group_id if group.parent_group else None,
@@ -158,25 +157,26 @@ def _display(task: BaseOperator) -> dict[str, plain.Json]:
     return {name: value for name, value in shown.items() if value}
 
 
-def _setups(task: BaseOperator) -> list[str]:
-    """Those that the task needs: a teardown's own, or those above it whose teardown, if any, is still to come."""
-    own = [each.task_id for each in task.upstream_list if each.is_setup]
-    if task.is_teardown:
-        return own
-    if own and task.trigger_rule is not TriggerRule.ALL_SUCCESS:
-        raise DagError(f"The task {task.task_id!r} directly follows a setup, so its trigger rule must be all_success.")
-    below = task.get_flat_relative_ids()
+def _setups(dag: DAG) -> defaultdict[str, list[str]]:
+    """Those that each task needs: a teardown's own, or those above it whose teardown, if any, is still to come."""
+    needed = defaultdict[str, list[str]](list)
+    for setup in sorted((task for task in dag.tasks if task.is_setup), key=lambda task: task.task_id):
+        for task in setup.downstream_list:
+            if not task.is_teardown and task.trigger_rule is not TriggerRule.ALL_SUCCESS:
+                raise DagError(
+                    f"The task {task.task_id!r} directly follows a setup, so its trigger rule must be all_success."
+                )
+        teardowns = [task for task in setup.downstream_list if task.is_teardown]
+        scope = setup.get_flat_relative_ids()
+        if teardowns:
+            scope &= {task_id for each in teardowns for task_id in each.get_flat_relative_ids(upstream=True)}
+        for task in teardowns + [dag.task_dict[each] for each in scope if not dag.task_dict[each].is_teardown]:
+            needed[task.task_id].append(setup.task_id)
+    return needed
 
-    def is_in_force(setup: BaseOperator) -> bool:
-        teardowns = {each.task_id for each in setup.downstream_list if each.is_teardown}
-        return not teardowns or bool(teardowns & below)
 
-    return [each.task_id for each in task.get_flat_relatives(upstream=True) if each.is_setup and is_in_force(each)]
-
-
-def _own_dates(task: BaseOperator) -> list[Instant | None] | None:
+def _own_dates(task: BaseOperator, first: datetime | None, last: datetime | None) -> list[Instant | None] | None:
     """A task runs only within both its own dates and its DAG's."""
-    first, last = task.dag._first_date(), task.dag.end_date
     start = max(filter(None, [task.start_date, first]), default=None)
     end = min(filter(None, [task.end_date, last]), default=None)
     return None if (start, end) == (first, last) else [instant_or_none(start), instant_or_none(end)]

@@ -99,10 +99,7 @@ class TaskGroup(Node):
         stem = stem if stem and number.isdecimal() else name
         if not self.dag._has_id(self.child_id(name)):
             return name
-        prefix = f"{self.child_id(stem)}__"
-        ids = (*self.dag.task_dict, *self.dag.task_group_dict)
-        endings = [each.removeprefix(prefix) for each in ids if each.startswith(prefix)]
-        return f"{stem}__{max(map(int, filter(str.isdecimal, endings)), default=0) + 1}"
+        return f"{stem}__{self.dag._highest_numbers.get(self.child_id(stem), 0) + 1}"
 
     def _roots(self) -> list[BaseOperator]:
         inside = {task.task_id for task in self}

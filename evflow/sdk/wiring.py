@@ -113,7 +113,8 @@ def _add_edge(upstream: BaseOperator, downstream: BaseOperator, label: Label | N
         member.dag.add_task(stray)
     if upstream.dag is not downstream.dag:
         raise DagError(f"{upstream} and {downstream} are in different DAGs. Link DAGs with a Dataset.")
-    if path := _path(downstream, upstream):
+    is_new = downstream.task_id not in upstream.downstream_task_ids
+    if is_new and (path := _path(downstream, upstream)):
         raise DagError(f"This makes a cycle: {' >> '.join([upstream.task_id, *path])}.")
     upstream.downstream_task_ids.add(downstream.task_id)
     downstream.upstream_task_ids.add(upstream.task_id)

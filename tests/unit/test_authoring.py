@@ -1,3 +1,5 @@
+import cProfile
+import pstats
 from collections import namedtuple
 from datetime import datetime
 from functools import partial
@@ -214,6 +216,19 @@ def test_every_further_call_of_a_task_or_a_group_takes_the_next_number():
             double(number), part()
     assert graph.task_ids == ["double", "double__1", "double__2", "double__3"]
     assert list(graph.task_group_dict) == ["part", "part__1", "part__2", "part__3"]
+
+
+def test_the_work_of_loading_a_dag_grows_no_faster_than_its_size():
+    def calls(size):
+        with cProfile.Profile() as profile, DAG("graph") as graph:
+            result = setup = empty("setup")
+            for number in range(size):
+                result = double(result if number else setup.output)
+            result >> empty("teardown").as_teardown(setups=setup)
+            describe(graph, "graph.py", 1)
+        return pstats.Stats(profile).total_calls
+
+    assert calls(1000) < 10.5 * calls(100)
 
 
 def test_a_param_of_the_users_own_kind_resolves_itself():
