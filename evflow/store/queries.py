@@ -6,7 +6,6 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import cache, partial
 from typing import Any, NamedTuple
 
 from evflow.core.history import EventDetail
@@ -106,12 +105,14 @@ def count_runs(db: sqlite3.Connection, listing: Listing) -> dict[tuple[str, str]
 def list_events(db: sqlite3.Connection, listing: Listing) -> tuple[list[EventDetail], int]:
     events, total = list_records(db, Event, listing)
     deliveries = defaultdict(list)
-    for delivery in select(db, Delivery, f"WHERE event_id {_ANY_OF} ORDER BY id", _ids(event.id for event in events)):
+    of_events, ids = f"WHERE event_id {_ANY_OF}", _ids(event.id for event in events)
+    for delivery in select(db, Delivery, f"{of_events} ORDER BY id", ids):
         deliveries[delivery.event_id].append(delivery)
-    find = cache(partial(find_run, db))  # thousands of events may share a run
+    consuming = f"WHERE id IN (SELECT runs.id FROM deliveries CROSS JOIN runs USING (dag_id, run_id) {of_events})"
+    runs = {(run.dag_id, run.run_id): run for run in select(db, Run, consuming, ids)}
 
     def runs_of(event: Event) -> list[Run]:
-        return [run for each in deliveries[event.id] if each.run_id and (run := find(each.dag_id, each.run_id))]
+        return [run for each in deliveries[event.id] if each.run_id and (run := runs.get((each.dag_id, each.run_id)))]
 
     return [EventDetail(event, deliveries[event.id], runs_of(event)) for event in events], total
 

@@ -80,6 +80,6 @@ export const select = (run, task = null, index = null) => here({ run, task, inde
 export async function runToShow(dagId, query) {
   const { dag_runs } = await get(data`dags/${dagId}/grid`, { limit: 25 });
   const ids = dag_runs.map((run) => run.dag_run_id).reverse();
-  const options = [["", "The latest run"], ...[...new Set([...ids, query.run ?? ids[0]])].map((id) => [id, id])];
+  const options = [["", "The run with the latest date"], ...[...new Set([...ids, query.run ?? ids[0]])].map((id) => [id, id])];
   return { runId: query.run ?? ids[0], options };
 }
