@@ -29,15 +29,19 @@ def connect(project, **uris):
 
 
 def await_reasons(project, run, state, **causes):
-    def unmet():
+    unmet = None
+
+    def all_are_met():
+        nonlocal unmet
         tasks = project.tasks(run)
         seen = {name: (tasks[name]["state"], tasks[name]["reason"] or "") for name in causes}
-        return {name: each for name, each in seen.items() if each[0] != state or causes[name] not in each[1]}
+        unmet = {name: each for name, each in seen.items() if each[0] != state or causes[name] not in each[1]}
+        return not unmet
 
     try:
-        until(lambda: not unmet())
+        until(all_are_met)
     finally:
-        assert not unmet()
+        assert unmet == {}  # as last seen: a sensor that checks in a worker is running again a moment later
 
 
 @pytest.mark.parametrize("kind", ["postgres", "mysql"])
