@@ -27,6 +27,7 @@ GROUPS = {
         speed.ingest,
         footprint.cold_start,
         footprint.idle,
+        sensors.sensor_start,
         sensors.sensors,
         footprint.cli,
         reactions.edit,
