@@ -68,6 +68,7 @@ def start_from_deliveries(state: State, dag: LiveDag) -> None:
     deliveries.expire(state, dag)
     while (lane := deliveries.first_in_line(dag)) and not holds.lane_hold(state, dag, lane):
         _start_from_lane(state, dag, lane)
+        start_queued(state, dag)  # the new run's date may have passed one that was still to come
     deliveries.set_timer(state, dag)
 
 

@@ -445,3 +445,11 @@ def test_a_cleared_run_waits_for_its_keys_other_run_and_holds_up_no_other_key(sc
     assert [run.state for run in scheduler.runs("job")] == ["queued", "running", "running"]
     scheduler.end_all()
     assert [run.state for run in scheduler.runs("job")] == ["success"] * 3
+
+
+def test_a_queued_run_starts_once_runs_for_events_have_passed_its_date(scheduler):
+    consumer(scheduler, On(A, batch=1))
+    scheduler.trigger("job", logical_date=scheduler.now + 1)
+    assert [run.state for run in scheduler.runs("job")] == ["queued"]
+    scheduler.send(inputs.PostEvents([inputs.PostEvent(A.uri), inputs.PostEvent(A.uri)]))
+    assert [run.state for run in scheduler.runs("job")] == ["running"] * 3
