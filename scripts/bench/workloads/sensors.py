@@ -1,7 +1,6 @@
 """What waiting costs."""
 
 import time
-from functools import partial
 
 from bench import methods
 from bench.systems.evflow import Evflow
@@ -49,7 +48,7 @@ def _cost_of_waiting(evflow, dags, empty_kb, start_target=None):
         evflow.write(f"waiting{index}", _SOURCE.format(index=index, count=_SENSORS_A_DAG))
     evflow.await_dags(dags + 1)
     loaded_kb = _memory_at_rest(evflow)
-    yield Row(f"{count:,} sensors, until all wait", evflow.measure(partial(_start_waiting, dags=dags)), start_target)
+    yield Row(f"{count:,} sensors, until all wait", evflow.measure(_start_waiting, dags), start_target)
     waiting_kb = _memory_at_rest(evflow)
     note = f"{number((waiting_kb - empty_kb) / count)} with the DAGs"
     yield Row(f"{count:,} sensors, each", Figure((waiting_kb - loaded_kb) / count, "kB", note), ("at most", 5))
