@@ -55,17 +55,17 @@ class Triggers(BaseProbe):
         self._serials = count()
         self._host: _Host | None = None
 
-    async def wait(self, order: StartWait, say: Say) -> Answer:
+    async def wait(self, order: StartWait, say: Say) -> None:
         deaths = 0
         while True:
             host = self._host_for(order.file)
             with self._cutter.watching(str(self._home.log_path(order.log_id)), _MEASURE_LOG_S):
                 ending = await self._run(host, order, say)
             if isinstance(ending, Answer):
-                return ending
+                return say(ending)
             deaths += not host.is_outdated
             if deaths > _MAX_DEATHS:
-                return Answer(f"the process that runs triggers {ending}, for the {deaths}th time", Outcome.FAILED)
+                return say(Answer(f"the process that runs triggers {ending}, for the {deaths}th time", Outcome.FAILED))
 
     async def close(self) -> None:
         if self._host:

@@ -3,6 +3,7 @@
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Protocol
 
 from evflow.core.effects import StartWait
 from evflow.core.instants import Instant
@@ -12,7 +13,13 @@ from evflow.core.wait_specs import Answer, Sensing
 from evflow.exceptions import EvflowError
 from evflow.waits.watcher import Watcher
 
-Say = Callable[[Answer], None]
+
+class Say(Protocol):
+    """Takes one wait's answers. One with an outcome ends the wait, and any after its end are ignored."""
+
+    is_over: bool
+
+    def __call__(self, answer: Answer) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -34,8 +41,8 @@ class BaseProbe:
         """Look once. Trouble that may pass is an answer without an outcome; an error has FAILED."""
         raise NotImplementedError
 
-    async def wait(self, order: StartWait, say: Say) -> Answer:
-        """Until there is an answer with an outcome. `say` takes the others."""
+    async def wait(self, order: StartWait, say: Say) -> None:
+        """See to it that `say` gets answers until the wait is over. This need not last that long itself."""
         sensing, around = order.sensing or Sensing(), self.surroundings
         while True:
             try:
@@ -44,9 +51,9 @@ class BaseProbe:
                 answer = Answer(str(error), Outcome.FAILED)
             if answer.outcome is Outcome.FAILED and sensing.ignores_errors:
                 answer = replace(answer, outcome=None)
-            if answer.outcome:
-                return answer
             say(answer)
+            if answer.outcome:
+                return
             await around.sleep_until(sensing.next_check(around.now(), order.since, order.since + sensing.timeout))
 
     async def close(self) -> None:

@@ -1,8 +1,8 @@
-"""Runs the coroutine of each wait. Whatever goes wrong in one ends only that one."""
+"""Starts and stops waits, and passes on their answers. Whatever goes wrong in one ends only that one."""
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable, Coroutine
 from dataclasses import dataclass, replace
 from importlib import import_module
 
@@ -19,18 +19,31 @@ log = logging.getLogger(__name__)
 _LONGEST_TEXT = 500
 
 
-@dataclass(slots=True)
-class _Teller:
-    """Passes on each answer that differs from the last. A closure would take five times the memory."""
+@dataclass(eq=False, slots=True)
+class _OpenWait:
+    """The `Say` of one wait. It passes on each answer that differs from the last."""
 
-    tell: Callable[[WaitAnswered], None]
     order: StartWait
+    tell: Callable[[WaitAnswered], None]
+    insist: Callable[[WaitAnswered], Coroutine[None, None, object]]
+    task: asyncio.Task[object] | None = None  # none while a probe looks for this wait along with others
     last: Answer | None = None
+    is_over: bool = False
 
     def __call__(self, answer: Answer) -> None:
-        if answer != self.last:
-            self.last = answer
-            self.tell(WaitAnswered(self.order.attempt_id, _storable(answer, self.order)))
+        if self.is_over or answer == self.last:
+            return
+        self.last = answer
+        report = WaitAnswered(self.order.attempt_id, _storable(answer, self.order))
+        if answer.outcome:
+            self.is_over, self.task = True, asyncio.create_task(self.insist(report), name="end of a wait")
+        else:
+            self.tell(report)
+
+    def stop(self) -> None:
+        self.is_over = True
+        if self.task:
+            self.task.cancel()
 
 
 class Waiter:
@@ -38,22 +51,23 @@ class Waiter:
         self,
         surroundings: Surroundings,
         tell: Callable[[WaitAnswered], None],
-        insist: Callable[[WaitAnswered], Awaitable[object]],
+        insist: Callable[[WaitAnswered], Coroutine[None, None, object]],
         probes: dict[str, BaseProbe],
     ) -> None:
         self._surroundings = surroundings
         self._tell, self._insist = tell, insist
         self._probes = probes
         self._importing = asyncio.Lock()
-        self._waits: dict[int, asyncio.Task[None]] = {}
+        self._waits: dict[int, _OpenWait] = {}
 
     def start(self, order: StartWait) -> None:
         self.stop(order.attempt_id)
-        self._waits[order.attempt_id] = asyncio.create_task(self._serve(order), name="wait")
+        wait = self._waits[order.attempt_id] = _OpenWait(order, self._tell, self._insist)
+        wait.task = asyncio.create_task(self._serve(wait), name="wait")
 
     def stop(self, attempt_id: int) -> None:
         if wait := self._waits.pop(attempt_id, None):
-            wait.cancel()
+            wait.stop()
 
     async def check(self, order: StartWait) -> Answer:
         """For a user's own `poke` that calls a built-in one."""
@@ -68,19 +82,20 @@ class Waiter:
         finally:
             waits, self._waits = list(self._waits.values()), {}
             for wait in waits:
-                wait.cancel()
-            await asyncio.gather(*waits, return_exceptions=True)
+                wait.stop()
+            await asyncio.gather(*(wait.task for wait in waits if wait.task), return_exceptions=True)
             await asyncio.gather(*(probe.close() for probe in self._probes.values()))
 
-    async def _serve(self, order: StartWait) -> None:
-        say = _Teller(self._tell, order)
+    async def _serve(self, wait: _OpenWait) -> None:
+        order = wait.order
         try:
             if order.wait.not_before:
                 await self._surroundings.sleep_until(order.wait.not_before)
-            answer = _storable(await (await self._probe(order.wait.kind)).wait(order, say), order)
+            await (await self._probe(order.wait.kind)).wait(order, wait)
         except Exception as error:
-            answer = _storable(_failure(error), order)
-        await self._insist(WaitAnswered(order.attempt_id, answer))
+            wait(_failure(error))
+        if not wait.is_over:
+            wait.task = None
 
     async def _probe(self, kind: str) -> BaseProbe:
         if kind not in self._probes:

@@ -8,7 +8,6 @@ import stat
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from evflow.connections.forms import extra_of
@@ -52,17 +51,15 @@ def _files_at(path: str) -> Iterator[str]:
         yield from (os.path.join(folder, name) for name in names)
 
 
-@dataclass(eq=False, slots=True)
-class _Sought:
+class _Sought(NamedTuple):
     wanted: _Wanted
-    found: asyncio.Future[Answer]
-    say: Say | None  # until it has said that the file is not there
+    say: Say
 
 
 class Probe(BaseProbe):
     def __init__(self, surroundings: Surroundings) -> None:
         super().__init__(surroundings)
-        self._sought: dict[str, set[_Sought]] = {}  # by anchor
+        self._sought: dict[str, list[_Sought]] = {}  # by anchor; one that is over stays until the next look there
         self._new: list[_Sought] = []
         self._watches: dict[tuple[str, bool], ExitStack] = {}
         self._unused: set[tuple[str, bool]] = set()  # the watches that nothing has needed since the last scan began
@@ -76,18 +73,12 @@ class Probe(BaseProbe):
     async def check(self, order: StartWait) -> Answer:
         return await asyncio.get_running_loop().run_in_executor(self._threads, _look, await self._wanted(order))
 
-    async def wait(self, order: StartWait, say: Say) -> Answer:
-        sought = _Sought(await self._wanted(order), asyncio.get_running_loop().create_future(), say)
-        anchor = sought.wanted.anchor
-        self._sought.setdefault(anchor, set()).add(sought)
+    async def wait(self, order: StartWait, say: Say) -> None:
+        """Returns at once, as a suspended coroutine for each sensor would add a third to its memory."""
+        sought = _Sought(await self._wanted(order), say)
+        self._sought.setdefault(sought.wanted.anchor, []).append(sought)
         self._new.append(sought)
         self._hints.add("")
-        try:
-            return await sought.found
-        finally:
-            self._sought[anchor].remove(sought)
-            if not self._sought[anchor]:
-                del self._sought[anchor]
 
     async def close(self) -> None:
         for looker in self._lookers:
@@ -119,7 +110,9 @@ class Probe(BaseProbe):
             new, self._new = self._new, []
             await self._look_at({anchor for path in hinted if path for anchor in lineage(path)})
             for start in range(0, len(new), _PATHS_PER_TURN):
-                await self._look_for(new[start : start + _PATHS_PER_TURN])
+                await self._look_for(some := new[start : start + _PATHS_PER_TURN])
+                for wanted, say in some:
+                    say(_answer(wanted, None))
 
     async def _scan(self) -> None:
         scan_time = next_scan_time(asyncio.get_running_loop().time())
@@ -134,20 +127,20 @@ class Probe(BaseProbe):
             scan_time = next_scan_time(began)
 
     async def _look_at(self, anchors: Iterable[str]) -> None:
-        if due := [sought for anchor in anchors for sought in self._sought.get(anchor, ())]:
+        if due := [sought for anchor in anchors for sought in self._still_sought(anchor)]:
             await self._look_for(due)
+
+    def _still_sought(self, anchor: str) -> list[_Sought]:
+        if left := [each for each in self._sought.pop(anchor, ()) if not each.say.is_over]:
+            self._sought[anchor] = left
+        return left
 
     async def _look_for(self, due: list[_Sought]) -> None:
         wanted = {each.wanted for each in due}
         answers, folders = await asyncio.get_running_loop().run_in_executor(self._threads, _find_all, wanted)
         for sought in due:
-            if sought.found.done():
-                continue
             if answer := answers.get(sought.wanted):
-                sought.found.set_result(answer)
-            elif sought.say:
-                sought.say(_answer(sought.wanted, None))
-                sought.say = None
+                sought.say(answer)
         self._unused -= folders
         for key in folders - self._watches.keys():
             self._watches[key] = watch = ExitStack()

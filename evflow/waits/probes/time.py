@@ -14,11 +14,11 @@ class Probe(BaseProbe):
     async def check(self, order: StartWait) -> Answer:
         return _answer(moment_of(order, now := self.surroundings.now()), now)
 
-    async def wait(self, order: StartWait, say: Say) -> Answer:
+    async def wait(self, order: StartWait, say: Say) -> None:
         while not (answer := await self.check(order)).outcome:
             say(answer)
             await self.surroundings.sleep_until(moment_of(order, self.surroundings.now()) or 2**60)
-        return answer
+        say(answer)
 
 
 def _answer(moment: Instant | None, now: Instant) -> Answer:

@@ -1,0 +1,68 @@
+"""The server's side of file waits, with real files and watches on a real loop."""
+
+import asyncio
+from types import SimpleNamespace
+
+import pytest
+
+from evflow.core.effects import StartWait
+from evflow.core.states import Outcome
+from evflow.core.wait_specs import Wait
+from evflow.server.clock import now
+from evflow.waits.probe import Surroundings
+from evflow.waits.waiter import Waiter
+from evflow.waits.watcher import Watcher
+from support.project import PATIENCE_S
+
+
+@pytest.fixture
+async def waits(tmp_path):
+    reports, watcher = asyncio.Queue(), Watcher()
+    waiter = Waiter(Surroundings(tmp_path, watcher, now, None, None), reports.put_nowait, reports.put, {})
+    running = [asyncio.create_task(each.run()) for each in (watcher, waiter)]
+
+    def start(attempt_id, name):
+        arguments = {"path": str(tmp_path / name), "conn_id": "fs_default", "base": ""}
+        wait = Wait("file", name, arguments | {"recursive": False, "modified": False})
+        waiter.start(StartWait(attempt_id, wait, None, "job.py", attempt_id, now(), None))
+
+    async def heard(count):
+        async with asyncio.timeout(PATIENCE_S):
+            some = [await reports.get() for _ in range(count)]
+        return {each.attempt_id: each.answer.outcome for each in some}
+
+    yield SimpleNamespace(start=start, stop=waiter.stop, heard=heard)
+    for each in running:
+        each.cancel()
+    await asyncio.gather(*running, return_exceptions=True)
+
+
+async def test_waiting_for_more_files_takes_no_more_coroutines(waits, tmp_path):
+    for number in range(1200):
+        waits.start(number, str(number))
+    assert await waits.heard(1200) == dict.fromkeys(range(1200))
+    assert len(asyncio.all_tasks()) < 20
+    (tmp_path / "1100").touch()
+    assert await waits.heard(1) == {1100: Outcome.SUCCESS}
+
+
+async def test_of_those_that_wait_for_one_file_each_hears_of_it_once_unless_it_was_stopped(waits, tmp_path):
+    for number in range(4):
+        waits.start(number, "shared")
+    assert await waits.heard(4) == dict.fromkeys(range(4))
+    waits.stop(0)
+    waits.start(1, "other")
+    assert await waits.heard(1) == {1: None}
+    (tmp_path / "shared").touch()
+    assert await waits.heard(2) == {2: Outcome.SUCCESS, 3: Outcome.SUCCESS}
+    (tmp_path / "shared").write_text("again")
+    (tmp_path / "other").touch()
+    assert await waits.heard(1) == {1: Outcome.SUCCESS}
+
+
+async def test_a_file_that_is_there_is_never_said_to_be_missing(waits, tmp_path):
+    (tmp_path / "there").touch()
+    waits.start(1, "there")
+    assert await waits.heard(1) == {1: Outcome.SUCCESS}
+    waits.start(2, "missing")
+    assert await waits.heard(1) == {2: None}
