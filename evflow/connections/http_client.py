@@ -15,6 +15,7 @@ from aiohttp import ClientHandlerType, ClientRequest, ClientResponse
 from multidict import CIMultiDict
 
 from evflow.connections.http import Request
+from evflow.connections.twins import twin
 from evflow.exceptions import EvflowError
 
 _CONNECT_S = 30
@@ -59,11 +60,14 @@ class Response:
         return self.content.decode(errors="replace")
 
     def json(self, **options: Any) -> Any:
-        return json.loads(self.text.removeprefix("\ufeff") if self.encoding else self.content, **options)
+        try:
+            return json.loads(self.text.removeprefix("\ufeff") if self.encoding else self.content, **options)
+        except json.JSONDecodeError as error:
+            raise _as_in_requests("JSONDecodeError", error) from None
 
     def raise_for_status(self) -> None:
         if not self.ok:
-            raise HttpError(self)
+            raise _as_in_requests("HTTPError", HttpError(self))
 
     def _to_plain(self) -> dict[str, Any]:
         return vars(self) | {"headers": list(self.headers.items()), "content": base64.b64encode(self.content).decode()}
@@ -111,20 +115,32 @@ async def send(session: aiohttp.ClientSession, request: Request, largest_body: i
             )
     except aiohttp.ClientConnectorCertificateError as error:
         cause = getattr(error.certificate_error, "verify_message", error.certificate_error)
-        raise EvflowError(
+        text = (
             f"The certificate of {error.host} is not trusted: {cause}. To trust its authority, put "
             '{"verify": "/path/to/authority.pem"} into the extra of the connection.'
-        ) from None
+        )
+        raise _as_in_requests("SSLError", EvflowError(text)) from None
     except aiohttp.TooManyRedirects:
-        raise EvflowError(f"The server redirected more than {request.max_redirects} times.") from None
+        text = f"The server redirected more than {request.max_redirects} times."
+        raise _as_in_requests("TooManyRedirects", EvflowError(text)) from None
     except (aiohttp.InvalidURL, aiohttp.NonHttpUrlClientError):
-        raise EvflowError("The connection's host, the endpoint or a redirect is no valid HTTP URL.") from None
+        text = "The connection's host, the endpoint or a redirect is no valid HTTP URL."
+        raise _as_in_requests("InvalidURL", EvflowError(text)) from None
     except aiohttp.ClientConnectorError as error:
-        raise Unreachable(f"{error.host}:{error.port} cannot be reached: {_cause(error.os_error)}") from None
-    except TimeoutError:
-        raise Unreachable(f"the server did not answer within {request.timeout or _CONNECT_S:g} s") from None
+        text = f"{error.host}:{error.port} cannot be reached: {_cause(error.os_error)}"
+        raise _as_in_requests("ConnectionError", Unreachable(text)) from None
+    except TimeoutError as error:
+        text = f"the server did not answer within {request.timeout or _CONNECT_S:g} s"
+        name = "ConnectTimeout" if isinstance(error, aiohttp.ConnectionTimeoutError) else "ReadTimeout"
+        raise _as_in_requests(name, Unreachable(text)) from None
     except aiohttp.ClientError as error:
-        raise Unreachable(f"the server's answer broke off or is not HTTP ({type(error).__name__})") from None
+        text = f"the server's answer broke off or is not HTTP ({type(error).__name__})"
+        name = "ChunkedEncodingError" if isinstance(error, aiohttp.ClientPayloadError) else "ConnectionError"
+        raise _as_in_requests(name, Unreachable(text)) from None
+
+
+def _as_in_requests(name: str, error: Exception) -> Exception:
+    return twin(error, "requests.exceptions", name, request=None, response=None)
 
 
 async def _read(reply: ClientResponse, limit: int) -> bytes:

@@ -3,7 +3,10 @@
 import json
 
 import pytest
+import requests
 
+from evflow.exceptions import EvflowError
+from evflow.hooks.http import HttpError, HttpHook
 from support.certificates import certified
 from support.programs import free_port
 from support.project import run_path, until
@@ -173,6 +176,31 @@ def test_operator_and_hook(project, site):
     )
     assert 'filename="a.txt"' in site.seen("/upload")[0].body
     assert "works" in project.cli("connections", "test", "site")
+
+
+def test_errors_are_also_those_that_requests_raises(site, monkeypatch, tmp_path):
+    def fetch(url, **options):
+        monkeypatch.setenv("EVFLOW_CONN_SITE", url)
+        return HttpHook("GET", "site").run(extra_options=options)
+
+    with serving(certified(tmp_path)[0]) as secure:
+        for url, options in [
+            (f"http://127.0.0.1:{free_port()}", {}),
+            (f"{site.url}/silent", {"timeout": 0.1}),
+            (f"{site.url}/redirect", {}),
+            (secure.url, {}),
+        ]:
+            with pytest.raises(requests.RequestException) as theirs:
+                requests.get(url, **options)
+            with pytest.raises(theirs.type) as ours:
+                fetch(url, **options)
+            assert isinstance(ours.value, EvflowError) and ours.value.response is None
+    response = fetch(f"{site.url}/statuses/404", check_response=False)
+    with pytest.raises(requests.HTTPError, match=r"^404:Not Found$") as ours:
+        response.raise_for_status()
+    assert isinstance(ours.value, HttpError) and ours.value.response is response
+    with pytest.raises(requests.JSONDecodeError, match="line 1 column 1"):
+        response.json()
 
 
 def test_webhook(project, site):

@@ -1,6 +1,7 @@
 """The hooks and the transfer, in this process, against real databases."""
 
 import io
+import pickle
 import sys
 import tracemalloc
 from contextlib import closing
@@ -9,6 +10,8 @@ from decimal import Decimal
 
 import pandas
 import pendulum
+import psycopg
+import psycopg2.errors
 import psycopg2.extras
 import pytest
 
@@ -108,6 +111,36 @@ def test_code_written_for_psycopg2(use):
         conn.commit()
         conn.set_isolation_level(psycopg2.extensions.ISOLATION_LEVEL_AUTOCOMMIT)
         cursor.execute("VACUUM items")
+
+
+def test_errors_are_caught_by_the_names_of_either_driver(use, monkeypatch):
+    database, hook = use("postgres")
+    hook.insert_rows("items", [(1, "a")])
+    with pytest.raises(psycopg2.errors.UniqueViolation) as ours:
+        hook.insert_rows("items", [(1, "b")])
+    with closing(psycopg2.connect(hook.get_uri())) as conn, pytest.raises(psycopg2.IntegrityError) as theirs:
+        conn.cursor().execute("INSERT INTO items VALUES (1, 'b')")
+    assert (ours.value.pgcode, ours.value.pgerror) == (theirs.value.pgcode, theirs.value.pgerror)
+    assert ours.value.diag.constraint_name == "items_pkey"
+    assert isinstance(ours.value, psycopg.errors.UniqueViolation)
+    assert str(pickle.loads(pickle.dumps(ours.value))) == str(ours.value)
+
+    with closing(hook.get_conn()) as conn:
+        cursor = conn.cursor().execute("DELETE FROM items")
+        with pytest.raises(psycopg2.ProgrammingError):
+            cursor.fetchall()
+        with pytest.raises(psycopg2.DataError):
+            cursor.copy_from(io.StringIO("x,y\n"), "items", sep=",")
+        conn.rollback()
+        conn.execute("CREATE TEMPORARY TABLE late (id INTEGER UNIQUE INITIALLY DEFERRED)")
+        conn.execute("INSERT INTO late VALUES (1), (1)")
+        with pytest.raises(psycopg2.IntegrityError):
+            conn.commit()
+    with pytest.raises(psycopg2.Error):
+        conn.cursor()
+    monkeypatch.setenv("EVFLOW_CONN_WRONG", database.uri("wrong"))
+    with pytest.raises(psycopg2.OperationalError, match="password"):
+        PostgresHook("wrong").get_conn()
 
 
 def test_copying_files_to_and_from_postgres(use, tmp_path):
