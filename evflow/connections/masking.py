@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from evflow.core.plain import Json
 
 MASK = "***"
+SHORTEST_SECRET = 4  # masking anything shorter would garble the text, and give the secret away by doing so
 
 _SECRET_NAME = re.compile(
     r"passw|passphrase|pwd|secret|token|credential|authorization|service_account|connection_string|keyfile"
@@ -19,8 +20,24 @@ def looks_secret(name: str) -> bool:
 
 
 def hide(text: str, secrets: Iterable[str]) -> str:
-    for secret in sorted(secrets, key=len, reverse=True):
+    """Also what is left of one beside a `...`, since a database's error quotes only part of a long statement."""
+    longest_first = sorted(secrets, key=len, reverse=True)
+    for secret in longest_first:
         text = text.replace(secret, MASK)
+    parts = text.split("...")
+    for secret in longest_first:
+        parts[:-1] = [_hide_beginning(part, secret) for part in parts[:-1]]
+        parts[1:] = [_hide_beginning(part[::-1], secret[::-1])[::-1] for part in parts[1:]]
+    return "...".join(parts)
+
+
+def _hide_beginning(text: str, secret: str) -> str:
+    """If the text ends with the secret's beginning."""
+    start = max(len(text) - len(secret), 0)
+    while (start := text.find(secret[:SHORTEST_SECRET], start)) >= 0:
+        if secret.startswith(text[start:]):
+            return text[:start] + MASK
+        start += 1
     return text
 
 

@@ -5,9 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from urllib.parse import quote, quote_plus
 
-from evflow.connections.masking import hide, looks_secret
-
-_SHORTEST = 4  # masking anything shorter would garble the text, and give the secret away by doing so
+from evflow.connections.masking import SHORTEST_SECRET, hide, looks_secret
 
 _known: set[str] = set()
 _listeners: list[Callable[[set[str]], None]] = []
@@ -51,7 +49,7 @@ def _secrets_in(value: object, is_secret: bool) -> Iterator[str]:
         for item in value:
             yield from _secrets_in(item, is_secret)
     elif isinstance(value, str):
-        if is_secret and len(value.strip()) >= _SHORTEST:
+        if is_secret and len(value.strip()) >= SHORTEST_SECRET:
             yield value.strip()
         if value.lstrip().startswith(("{", "[", '"')):
             with suppress(ValueError, RecursionError):
@@ -59,6 +57,7 @@ def _secrets_in(value: object, is_secret: bool) -> Iterator[str]:
 
 
 def _forms(secret: str) -> set[str]:
-    """As it looks in a printed dict, in JSON and in a URL."""
+    """As it looks in a printed dict, as printed bytes, in JSON and in a URL."""
     data = secret.encode(errors="backslashreplace")
-    return {data.decode(), repr(secret)[1:-1], json.dumps(secret)[1:-1], quote(data, safe=""), quote_plus(data)}
+    printed = {data.decode(), repr(secret)[1:-1], repr(data)[2:-1]}
+    return printed | {json.dumps(secret)[1:-1], quote(data, safe=""), quote_plus(data)}

@@ -2,6 +2,9 @@
 
 import json
 
+import pytest
+
+from evflow.connections.masking import hide
 from support.project import is_alive, until
 
 PASSWORD = "hun/ter'22é"
@@ -35,7 +38,7 @@ def test_secrets_are_masked_wherever_a_task_shows_them(project):
             def shows():
                 print("before")
                 db = Connection.get("db")
-                print(db.password, db.extra_dejson, db.get_uri(), json.dumps(db.password))
+                print(db.password, db.extra_dejson, db.get_uri(), json.dumps(db.password), db.password.encode())
                 logging.warning("logged %s", token())
                 subprocess.run(["echo", "child", token()])
                 for letter in token():
@@ -70,7 +73,7 @@ def test_secrets_are_masked_wherever_a_task_shows_them(project):
     run = project.run("d")
     until(lambda: "callback ***\n" in project.log(run, "shows"))
     lines = project.log(run, "shows").splitlines()
-    assert lines[:2] == ["before", """*** {'apiKey': '***'} db://:***@/?apiKey=*** "***\""""]
+    assert lines[:2] == ["before", """*** {'apiKey': '***'} db://:***@/?apiKey=*** "***" b"***\""""]
     assert lines[2].endswith("logged ***")
     assert lines[3:5] == ["child ***", '*** {"user": "anna", "db": {"pwd": "***"}}']
     until(lambda: project.log(run, "killed").startswith(f"*** {'x' * 200_000} last words t0p\n"))
@@ -104,3 +107,33 @@ def test_a_secret_that_the_import_fetched_is_masked_and_the_filter_ends_with_the
     assert until(lambda: project.log(run, "t")) == "***\n"
     project.kill()
     until(lambda: not is_alive(pid))
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("select 'hunthunter-tw...", "select '***..."),
+        ("select 'hunthunthunter-tw...", "select 'hunt***..."),
+        ("...r-two-2', nope, 'hunth...\n", "...***', nope, '***...\n"),
+        ("hun... hunting... two-2 hunthunter", "hun... hunting... two-2 hunthunter"),
+    ],
+)
+def test_what_a_cut_leaves_of_a_secret_is_masked(text, expected):
+    assert hide(text, ["hunthunter-two-2"]) == expected
+
+
+@pytest.mark.xdist_group("databases")
+def test_a_secret_is_masked_in_the_part_of_a_statement_that_an_error_quotes(project, postgres):
+    project.env |= {"EVFLOW_CONN_DB": postgres.uri(), "EVFLOW_VAR_TOKEN": "QZ" * 40}
+    project.serve("""
+        from evflow.operators.sql import SQLOperator
+        from evflow.sensors.sql import SqlSensor
+
+        with DAG("d", default_args={"conn_id": "db"}):
+            SqlSensor(task_id="sensor", sql="SELECT nope, '{{ var.value.token }}'")
+            SQLOperator(task_id="operator", sql="SELECT '{{ var.value.token }}', nope")
+    """)
+    run = project.run("d")
+    until(lambda: "SELECT nope, '***..." in project.log(run, "sensor"))
+    assert "...***', nope" in project.log(run, "operator")
+    assert "QZQZ" not in json.dumps(project.tasks(run)) + project.output
