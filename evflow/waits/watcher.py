@@ -8,10 +8,9 @@ import asyncio
 import logging
 import os
 import threading
-from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import watchfiles
 
@@ -33,10 +32,20 @@ class _Interest:
     is_urgent: bool
 
 
+@dataclass
+class _Plan:
+    """All by real paths, since a folder that has two names is reported under only one of them."""
+
+    interests: dict[str, list[_Interest]] = field(default_factory=dict)  # by folder
+    deep: set[str] = field(default_factory=set)  # the folders to watch with recursion
+    flat: set[str] = field(default_factory=set)
+    landmarks: set[str] = field(default_factory=set)  # when one comes or goes, watches go deaf
+
+
 class Watcher:
     def __init__(self) -> None:
-        self._interests: defaultdict[str, set[_Interest]] = defaultdict(set)
-        self._landmarks: set[str] = set()  # the folders and their ancestors: when one comes or goes, watches go deaf
+        self._interests: set[_Interest] = set()
+        self._plan = _Plan()
         self._stale = asyncio.Event()
         self._watches: list[_Watch] = []
         self._false_starts = 0
@@ -47,14 +56,12 @@ class Watcher:
     ) -> Iterator[None]:
         """`hint` gets a path that may have changed, or None when anything may have. The folder need not exist."""
         interest = _Interest(folder, recursive, hint, is_urgent)
-        self._interests[folder].add(interest)
+        self._interests.add(interest)
         self._stale.set()
         try:
             yield
         finally:
-            self._interests[folder].remove(interest)
-            if not self._interests[folder]:
-                del self._interests[folder]
+            self._interests.remove(interest)
             self._stale.set()
 
     async def run(self) -> None:
@@ -69,14 +76,13 @@ class Watcher:
             await asyncio.gather(*(watch.ended for watch in self._watches))
 
     async def _rearm(self) -> None:
-        interests = [interest for each in self._interests.values() for interest in each]
-        self._landmarks = {path for folder in self._interests for path in lineage(folder)}
-        deep, flat = await asyncio.to_thread(_plan, interests)
+        interests = list(self._interests)
+        self._plan = plan = await asyncio.to_thread(_plan, interests)
         old = self._watches
         urgent = {interest.recursive for interest in interests if interest.is_urgent}
         new = [
             _Watch(paths, recursive, _URGENT_STEP_MS if recursive in urgent else _STEP_MS, self._notify, self._recover)
-            for paths, recursive in [(deep, True), (flat, False)]
+            for paths, recursive in [(plan.deep, True), (plan.flat, False)]
             if paths
         ]
         self._watches = old + new
@@ -89,17 +95,17 @@ class Watcher:
         # A stopped watch drops what it had not yet reported, and a folder may have been made while the new one armed.
         for interest in interests:
             interest.hint(None)
-        if (deep, flat) != await asyncio.to_thread(_plan, interests):
+        if plan != await asyncio.to_thread(_plan, interests):
             self._stale.set()
 
     def _notify(self, changes: set[tuple[watchfiles.Change, str]]) -> None:
         for change, path in changes:
-            if path in self._landmarks and change is not watchfiles.Change.modified:
+            if path in self._plan.landmarks and change is not watchfiles.Change.modified:
                 self._stale.set()
             for depth, folder in enumerate(lineage(os.path.dirname(path))):
-                for interest in self._interests.get(folder, ()):
+                for interest in self._plan.interests.get(folder, ()):
                     if interest.recursive or depth == 0:
-                        interest.hint(path)
+                        interest.hint(os.path.join(interest.folder, path.removeprefix(folder).lstrip("/")))
 
     def _recover(self, error: Exception) -> None:
         """One file name that is not UTF-8 ends a watch, and a folder may vanish while it is being armed."""
@@ -110,12 +116,25 @@ class Watcher:
         asyncio.get_running_loop().call_later(_RETRY_S if gives_up else 0, self._stale.set)
 
 
-def _plan(interests: list[_Interest]) -> tuple[set[str], set[str]]:
-    """The folders to watch with and without recursion. The nearest one above each tells when it comes or goes."""
-    deep = {each.folder for each in interests if each.recursive and os.path.isdir(each.folder)}
-    flat = {each.folder for each in interests if not each.recursive and os.path.isdir(each.folder)}
-    flat |= {next(filter(os.path.isdir, lineage(os.path.dirname(each.folder)))) for each in interests}
-    return deep, flat
+def _plan(interests: list[_Interest]) -> _Plan:
+    """Besides each folder, the nearest one above it and above each link on the way tells when it comes or goes."""
+    plan = _Plan()
+    for interest in interests:
+        folder = _real(interest.folder)
+        plan.interests.setdefault(folder, []).append(interest)
+        if os.path.isdir(folder):
+            (plan.deep if interest.recursive else plan.flat).add(folder)
+        links = map(os.path.split, filter(os.path.islink, lineage(interest.folder)))
+        for path in (folder, *(os.path.join(_real(parent), name) for parent, name in links)):
+            plan.landmarks.update(lineage(path))
+            plan.flat.add(next(filter(os.path.isdir, lineage(os.path.dirname(path)))))
+    return plan
+
+
+def _real(path: str) -> str:
+    """Only the part that exists is resolved, as the rest may be no valid path."""
+    known = next(filter(os.path.lexists, lineage(path)))
+    return os.path.normpath(os.path.join(os.path.realpath(known), path.removeprefix(known).lstrip("/")))
 
 
 class _Watch:

@@ -9,21 +9,24 @@ from evflow.core.effects import StartWait
 from evflow.core.states import Outcome
 from evflow.core.wait_specs import Wait
 from evflow.server.clock import now
+from evflow.waits import hints
 from evflow.waits.probe import Surroundings
+from evflow.waits.probes.file import _concerned, _Wanted
 from evflow.waits.waiter import Waiter
 from evflow.waits.watcher import Watcher
 from support.project import PATIENCE_S
 
 
 @pytest.fixture
-async def waits(tmp_path):
+async def waits(tmp_path, monkeypatch):
+    monkeypatch.setattr(hints, "_SCAN_PERIOD_S", 3600)  # so only notifications end a wait
     reports, watcher = asyncio.Queue(), Watcher()
     waiter = Waiter(Surroundings(tmp_path, watcher, now, None, None), reports.put_nowait, reports.put, {})
     running = [asyncio.create_task(each.run()) for each in (watcher, waiter)]
 
     def start(attempt_id, name):
         arguments = {"path": str(tmp_path / name), "conn_id": "fs_default", "base": ""}
-        wait = Wait("file", name, arguments | {"recursive": False, "modified": False})
+        wait = Wait("file", name, arguments | {"recursive": True, "modified": False})
         waiter.start(StartWait(attempt_id, wait, None, "job.py", attempt_id, now(), None))
 
     async def heard(count):
@@ -66,3 +69,34 @@ async def test_a_file_that_is_there_is_never_said_to_be_missing(waits, tmp_path)
     assert await waits.heard(1) == {1: Outcome.SUCCESS}
     waits.start(2, "missing")
     assert await waits.heard(1) == {2: None}
+
+
+async def test_a_link_counts_once_it_leads_to_a_file(waits, tmp_path):
+    for name in ("here", "far/away"):
+        (tmp_path / name).mkdir(parents=True)
+    (tmp_path / "here/link").symlink_to("../far/away/target")
+    waits.start(0, "here/link")
+    assert await waits.heard(1) == {0: None}
+    for number in (1, 2, 3):  # by then the looks that follow a new watch are over
+        waits.start(number, f"here/{number}")
+        assert await waits.heard(1) == {number: None}
+        (tmp_path / f"here/{number}").touch()
+        assert await waits.heard(1) == {number: Outcome.SUCCESS}
+    (tmp_path / "far/away/target").touch()
+    assert await waits.heard(1) == {0: Outcome.SUCCESS}
+
+
+@pytest.mark.parametrize(
+    ("changed", "expected"),
+    [
+        ("a/busy.log", []),
+        ("a/b/new.csv", ["**/*.csv"]),
+        ("day=1/part", ["day=*"]),
+        ("exact/part", ["exact"]),
+        ("moved", ["**/*.csv", "day=*", "exact"]),
+    ],
+)
+def test_a_change_leads_to_a_search_only_if_it_may_end_the_wait(tmp_path, changed, expected):
+    (tmp_path / "moved").mkdir()
+    wanted = {_Wanted(f"{tmp_path}/{pattern}", True, 0): pattern for pattern in ("**/*.csv", "day=*", "exact")}
+    assert sorted(map(wanted.get, _concerned(set(wanted), [f"{tmp_path}/{changed}"]))) == expected

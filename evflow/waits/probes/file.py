@@ -1,11 +1,12 @@
 """Waiting for files. Two coroutines look for all: one at what a notification names, one now and then at everything."""
 
 import asyncio
+import fnmatch
 import glob
 import json
 import os
 import stat
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from typing import NamedTuple
@@ -75,7 +76,10 @@ class Probe(BaseProbe):
 
     async def wait(self, order: StartWait, say: Say) -> None:
         """Returns at once, as a suspended coroutine for each sensor would add a third to its memory."""
-        sought = _Sought(await self._wanted(order), say)
+        try:
+            sought = _Sought(await self._wanted(order), say)
+        except EvflowError:
+            return await super().wait(order, say)  # which fails, unless the sensor ignores errors
         self._sought.setdefault(sought.wanted.anchor, []).append(sought)
         self._new.append(sought)
         self._hints.add("")
@@ -106,9 +110,9 @@ class Probe(BaseProbe):
 
     async def _follow_hints(self) -> None:
         while True:
-            hinted = await self._hints.take(None)
+            hinted = list(filter(None, await self._hints.take(None)))
             new, self._new = self._new, []
-            await self._look_at({anchor for path in hinted if path for anchor in lineage(path)})
+            await self._look_at({anchor for path in hinted for anchor in lineage(path)}, hinted)
             for start in range(0, len(new), _PATHS_PER_TURN):
                 await self._look_for(some := new[start : start + _PATHS_PER_TURN])
                 for wanted, say in some:
@@ -126,18 +130,18 @@ class Probe(BaseProbe):
                 self._watches.pop(key).close()
             scan_time = next_scan_time(began)
 
-    async def _look_at(self, anchors: Iterable[str]) -> None:
+    async def _look_at(self, anchors: Iterable[str], hinted: Sequence[str] = ()) -> None:
         if due := [sought for anchor in anchors for sought in self._still_sought(anchor)]:
-            await self._look_for(due)
+            await self._look_for(due, hinted)
 
     def _still_sought(self, anchor: str) -> list[_Sought]:
         if left := [each for each in self._sought.pop(anchor, ()) if not each.say.is_over]:
             self._sought[anchor] = left
         return left
 
-    async def _look_for(self, due: list[_Sought]) -> None:
+    async def _look_for(self, due: list[_Sought], hinted: Sequence[str] = ()) -> None:
         wanted = {each.wanted for each in due}
-        answers, folders = await asyncio.get_running_loop().run_in_executor(self._threads, _find_all, wanted)
+        answers, folders = await asyncio.get_running_loop().run_in_executor(self._threads, _find_all, wanted, hinted)
         for sought in due:
             if answer := answers.get(sought.wanted):
                 sought.say(answer)
@@ -151,10 +155,19 @@ def _pattern(folder: str, path: str) -> str:
     return os.path.normpath(os.path.join(glob.escape(folder), path))
 
 
-def _find_all(all_wanted: set[_Wanted]) -> tuple[dict[_Wanted, Answer], set[tuple[str, bool]]]:
+def _concerned(all_wanted: set[_Wanted], hinted: Sequence[str]) -> set[_Wanted]:
+    """Those that changes at these paths may have met, so that a large tree is not searched after each write to it."""
+    if not hinted or any(map(os.path.isdir, hinted)):  # a folder may have been moved in with all its files
+        return all_wanted
+    names = {name for path in hinted for name in path.split("/")}
+    last_parts = ((each, os.path.basename(each.pattern)) for each in all_wanted)
+    return {each for each, part in last_parts if part in names or fnmatch.filter(names, part)}
+
+
+def _find_all(all_wanted: set[_Wanted], hinted: Sequence[str]) -> tuple[dict[_Wanted, Answer], set[tuple[str, bool]]]:
     """The answers that end a wait, and for the others which folders to watch, with or without those below."""
     answers, folders = {}, set()
-    for wanted in all_wanted:
+    for wanted in _concerned(all_wanted, hinted):
         anchor = wanted.anchor
         if anchor == wanted.pattern and not os.path.lexists(anchor):  # the usual case, and much the quickest
             folders.add((os.path.dirname(anchor), False))
@@ -162,8 +175,10 @@ def _find_all(all_wanted: set[_Wanted]) -> tuple[dict[_Wanted, Answer], set[tupl
             answers[wanted] = answer
         elif anchor != wanted.pattern:
             folders.add((anchor, os.path.dirname(wanted.pattern) != anchor or "**" in wanted.pattern))
-        else:
-            folders.add((anchor, True) if os.path.isdir(anchor) else (os.path.dirname(anchor), False))
+        elif os.path.isfile(anchor):
+            folders.add((os.path.dirname(anchor), False))
+        else:  # a folder, or a link that leads nowhere yet
+            folders.add((anchor, True))
     return answers, folders
 
 
