@@ -66,19 +66,20 @@ class TriggerHost:
         return reply.value
 
     def _listen(self) -> None:
-        turned, asked_at, named = threading.Event(), 0.0, set[asyncio.Task[Any]]()
+        turned, suspect, asked_at, named = threading.Event(), None, 0.0, set[asyncio.Task[Any]]()
         turned.set()
         try:
             while True:
                 if self._channel.has_message or select.select([self._channel], [], [], _BLOCKED_S / 4)[0]:
                     self._obey(self._channel.receive())
-                if turned.is_set():
+                running = asyncio.current_task(self._loop)
+                if turned.is_set() or running is not suspect:  # one that runs right after a blocker is not to blame
                     turned.clear()
-                    asked_at = time.monotonic()
+                    suspect, asked_at = running, time.monotonic()
                     self._loop.call_soon_threadsafe(turned.set)
-                elif time.monotonic() - asked_at > _BLOCKED_S and (culprit := asyncio.current_task(self._loop)):
-                    self._complain(culprit, is_first=culprit not in named)
-                    named.add(culprit)
+                elif suspect and time.monotonic() - asked_at > _BLOCKED_S:
+                    self._complain(suspect, is_first=suspect not in named)
+                    named.add(suspect)
         finally:
             os._exit(0)
 

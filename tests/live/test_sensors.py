@@ -84,6 +84,21 @@ def test_a_path_that_no_file_can_have_fails_only_its_own_sensor(project):
     await_states(project, good, wait="success")
 
 
+def test_with_silent_fail_a_file_sensor_outlasts_a_missing_connection(project):
+    serve(
+        project,
+        """
+        with DAG("job"):
+            FileSensor(task_id="wait", filepath="a.csv", fs_conn_id="share", silent_fail=True, poke_interval=0.05)
+        """,
+    )
+    run = project.trigger("job")
+    until(lambda: "There is no connection 'share'" in (project.tasks(run)["wait"]["reason"] or ""))
+    project.write("in/a.csv")
+    project.cli("connections", "add", "share", "--conn-uri", "fs://?path=in")
+    await_states(project, run, wait="success")
+
+
 def test_time_sensors(project):
     serve(
         project,
@@ -216,6 +231,34 @@ def test_a_trigger_that_blocks_its_loop_is_named_and_delays_no_task(project):
     assert project.run("other")["state"] == "success"
     project.write("go")
     assert project.ended_runs("job")[0]["state"] == "success"
+
+
+def test_a_trigger_that_runs_right_after_a_blocking_one_is_not_named(project):
+    serve(
+        project,
+        TRIGGERS
+        + """
+        is_ready, has_begun = asyncio.Event(), asyncio.Event()
+        class Blocks(BaseTrigger):
+            def serialize(self): return f"{__name__}.{type(self).__name__}", {}
+            async def run(self):
+                await is_ready.wait()
+                has_begun.set()
+                wait_for("go")
+                yield TriggerEvent(1)
+        class Follows(Blocks):
+            async def run(self):
+                is_ready.set()
+                await has_begun.wait()
+                yield TriggerEvent([Variable.get("a", 1), Variable.get("b", 2)])
+        with DAG("job"): Defers(Blocks(), task_id="blocks"), Defers(Follows(), task_id="follows")
+        """,
+    )
+    run = project.trigger("job")
+    until(lambda: "Blocks blocks the loop" in project.output)
+    project.write("go")
+    await_states(project, run, blocks="success", follows="success")
+    assert "Follows blocks" not in project.output
 
 
 def test_an_interrupted_attempt_never_triggers_twice_but_a_clear_does(project):
