@@ -104,7 +104,8 @@ def _judge(state: State, arguments: dict[str, Json], dates: list[Instant]) -> An
     behind = [(name, now) for name, now in everything if now not in arguments["allowed"]]
     missing = [date for date in dates if not seen.get(date)]
     if not behind and not missing:
-        return Answer("it is there", Outcome.SUCCESS)
+        text = " is ".join(everything[0]) if len(everything) == 1 else "all are in an allowed state"
+        return Answer(text, Outcome.SUCCESS)
     if absence := _absence(state, arguments, dag):
         return Answer(absence, Outcome.FAILED if arguments.get("must_exist") else None)
     if behind:

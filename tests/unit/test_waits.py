@@ -86,6 +86,12 @@ def test_a_deadline_that_passed_while_the_server_was_down_still_gets_one_look(sc
     assert sensor(scheduler).state == "success"
 
 
+def test_a_sensor_whose_first_look_hangs_says_so(scheduler):
+    start(scheduler, timeout=60)
+    scheduler.advance(60)
+    assert sensor(scheduler).reason.endswith("of 60 s; no answer came while it waited for the file in.csv")
+
+
 def test_a_late_report_from_before_a_deferral_is_ignored(scheduler):
     start(scheduler, PythonSensor)
     first = scheduler.end("wait", Outcome.DEFERRED, wait=PAUSE)
@@ -210,6 +216,7 @@ def test_a_wait_for_another_dag_is_woken_by_the_change_itself(scheduler, target,
         if task_id == ends_after:
             break
     assert sensor(scheduler).state == "success"
+    assert any(line.endswith((" is success", "all are in an allowed state")) for line in scheduler.log)
 
 
 @pytest.mark.parametrize(
