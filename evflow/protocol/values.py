@@ -97,6 +97,8 @@ def _plain(value: object) -> Json:
     for tag, (kind, flatten, _) in _TAGGED.items():
         if isinstance(value, kind):
             return {_TAG: tag, "value": flatten(value)}
+    if type(value).__module__ == "ipaddress":  # PostgreSQL's inet and cidr, which Airflow's driver gives as text
+        return str(value)
     if type(value).__module__ == "numpy" and hasattr(value, "tolist"):
         return _plain(value.tolist())
     raise EvflowError(

@@ -1,5 +1,6 @@
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
+from ipaddress import ip_address, ip_network
 from pathlib import Path
 from uuid import UUID
 
@@ -25,6 +26,10 @@ def test_values_come_back_as_they_went(value):
 
 def test_as_in_airflow_keys_become_strings_and_inner_tuples_lists():
     assert values.decode(values.encode({1: (2, 3), None: 4})) == {"1": [2, 3], "null": 4}
+
+
+def test_addresses_and_networks_become_text():
+    assert values.decode(values.encode([ip_address("::1"), ip_network("10.0.0.0/8")])) == ["::1", "10.0.0.0/8"]
 
 
 def test_what_cannot_be_passed_is_named():
