@@ -3,9 +3,10 @@ import io
 import os
 import shutil
 import tempfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from datetime import datetime
+from fnmatch import fnmatchcase
 from functools import cached_property
 from pathlib import Path
 from typing import IO, Any
@@ -94,12 +95,18 @@ class S3Hook(BaseHook):
         start_after_key: str | None = None,
         from_datetime: datetime | None = None,
         to_datetime: datetime | None = None,
+        object_filter: Callable[..., list[str]] | None = None,
+        apply_wildcard: bool = False,
     ) -> list[str]:
+        """`object_filter` gets the objects and the two times, and returns the keys."""
         options = {"Delimiter": delimiter or "", "StartAfter": start_after_key or ""}
         paging = {"PageSize": page_size, "MaxItems": max_items}
-        found = s3.listing(
-            self.get_conn(), self._bucket(bucket_name), prefix or "", "Contents", PaginationConfig=paging, **options
-        )
+        pattern = prefix or ""
+        fixed = pattern.partition("*")[0] if apply_wildcard else pattern
+        listed = s3.listing(self.get_conn(), self._bucket(bucket_name), fixed, PaginationConfig=paging, **options)
+        found = (each for each in listed if fixed == pattern or fnmatchcase(each["Key"], pattern))
+        if object_filter:
+            return object_filter(list(found), from_datetime, to_datetime)
         times = ((each["Key"], each["LastModified"]) for each in found)
         return [key for key, time in times if (from_datetime or time) <= time <= (to_datetime or time)]
 

@@ -65,6 +65,10 @@ def test_hook(project, s3):
                 packed = hook.get_key("b/code.gz", "hook").get()["Body"].read()
                 assert gzip.decompress(packed) == Path(__file__).read_bytes()
                 assert hook.list_keys("hook", prefix="a/", page_size=1) == ["a/1 #?.txt", "a/2.txt"]
+                assert hook.list_keys("hook", prefix="*.gz", apply_wildcard=True) == ["b/code.gz"]
+                assert hook.list_keys("hook", prefix="*.gz") == []
+                sized = lambda objects, since, until: [each["Key"] for each in objects if each["Size"] == 3]
+                assert hook.list_keys("hook", object_filter=sized) == ["a/2.txt", "c.txt"]
                 assert hook.list_prefixes("hook", delimiter="/") == ["a/", "b/"]
                 assert hook.read_key("s3://hook/a/1 #?.txt") == "é"
                 assert hook.check_for_wildcard_key("b/*.gz", "hook")
