@@ -6,7 +6,8 @@ from argparse import Namespace
 from evflow.cli.check import scratch_project
 from evflow.cli.output import printable
 from evflow.compat.finder import install
-from evflow.exceptions import EvflowError
+from evflow.exceptions import EvflowError, NotFoundError
+from evflow.hooks.filesystem import FSHook
 from evflow.sdk.connections import Connection
 from evflow.testing.sandbox import running_sandbox
 from evflow.worker.importing import extend_path
@@ -17,7 +18,12 @@ def try_connection(arguments: Namespace) -> None:
         os.chdir(scratch.project)
         extend_path(scratch.dags)
         install()
-        works, message = Connection.get(arguments.conn_id).test_connection()
+        try:
+            works, message = Connection.get(arguments.conn_id).test_connection()
+        except NotFoundError:
+            if arguments.conn_id != FSHook.default_conn_name:  # which needs no set-up
+                raise
+            works, message = FSHook().test_connection()
     if not works:
         raise EvflowError(f"The connection {arguments.conn_id} does not work: {printable(' '.join(message.split()))}")
     print(f"The connection {arguments.conn_id} works.")

@@ -251,6 +251,7 @@ def test_the_command_that_tests_connections(project, postgres, mysql):
     )
     project.cli("connections", "add", "shop", "--conn-uri", postgres.uri())
     assert project.cli("connections", "test", "shop") == "The connection shop works.\n"
+    assert project.cli("connections", "test", "fs_default") == "The connection fs_default works.\n"
     for uri, cause in [
         (mysql.uri(password=f"{PASSWORD}!"), "Access denied for user 'etl'"),
         ("my-vault://:hunter2@", "does not work: *** has expired"),
