@@ -134,7 +134,10 @@ def _plan(interests: list[_Interest]) -> _Plan:
 def _real(path: str) -> str:
     """Only the part that exists is resolved, as the rest may be no valid path."""
     known = next(filter(os.path.lexists, lineage(path)))
-    return os.path.normpath(os.path.join(os.path.realpath(known), path.removeprefix(known).lstrip("/")))
+    try:
+        return os.path.normpath(os.path.join(os.path.realpath(known), path.removeprefix(known).lstrip("/")))
+    except OSError:  # a link that went just now, or may not be read
+        return path
 
 
 class _Watch:

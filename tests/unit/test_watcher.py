@@ -1,6 +1,7 @@
 """Notifications about real folders."""
 
 import asyncio
+import os
 
 import pytest
 
@@ -48,3 +49,13 @@ async def test_a_link_further_up_can_be_swapped(watcher, tmp_path):
             while (hint := await hints.get()) is None:  # watches may be armed more than once, and miss a change then
                 (tmp_path / "releases/2/data/in/a").touch()
         assert hint == str(current / "data/in/a")
+
+
+async def test_a_link_that_goes_while_it_is_read_stops_no_watch(watcher, tmp_path, monkeypatch):
+    (link := tmp_path / "link").symlink_to("elsewhere")
+    read = os.readlink
+    monkeypatch.setattr(os, "readlink", lambda path: (path == str(link) and link.unlink()) or read(path))
+    hints = asyncio.Queue()
+    with watcher.watch(str(link), False, hints.put_nowait):
+        await hear(hints, None)
+    assert not link.is_symlink()
