@@ -178,7 +178,7 @@ def _verdict(attempt: LiveAttempt, report: AttemptEnded) -> tuple[Outcome, str |
 def expiry_reason(task: LiveTask) -> str:
     assert task.spec.sensing
     last = f"; the last answer was: {task.answer}" if task.answer else ""
-    if not last and task.record.waiting:
+    if not last and task.record.waiting and task.record.state is TaskState.DEFERRED:
         last = f"; no answer came while it waited for {task.record.waiting.wait.what}"
     return f"it timed out after its timeout of {task.spec.sensing.timeout / SECOND:g} s{last}"
 

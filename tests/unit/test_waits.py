@@ -92,6 +92,14 @@ def test_a_sensor_whose_first_look_hangs_says_so(scheduler):
     assert sensor(scheduler).reason.endswith("of 60 s; no answer came while it waited for the file in.csv")
 
 
+def test_a_hung_check_of_an_answer_is_not_blamed_on_the_other_system(scheduler):
+    start(scheduler, timeout=60)
+    answer(scheduler, Answer("there", Outcome.SUCCESS, judge="_resume"))
+    scheduler.advance(71)
+    scheduler.end("wait", Outcome.FAILED)
+    assert sensor(scheduler).reason == "it timed out after its timeout of 60 s"
+
+
 def test_a_late_report_from_before_a_deferral_is_ignored(scheduler):
     start(scheduler, PythonSensor)
     first = scheduler.end("wait", Outcome.DEFERRED, wait=PAUSE)
