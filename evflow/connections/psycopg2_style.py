@@ -4,9 +4,8 @@ Parameters are merged into the SQL on the client, so they may stand anywhere and
 """
 
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from functools import cached_property
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property, wraps
 from io import TextIOBase
 from typing import IO, Any, Self
 
@@ -21,15 +20,19 @@ _CHUNK = 2**16
 _KEPT_NOTICES = 50
 
 
-@contextmanager
-def _psycopg2_errors() -> Iterator[None]:
+def _with_psycopg2_errors(function: Callable[..., Any]) -> Callable[..., Any]:
     """The two libraries have the same names for their errors."""
-    try:
-        yield
-    except psycopg.Error as error:
-        names = [kind.__name__ for kind in type(error).__mro__]
-        text = f"{error.diag.severity}:  {error}\n" if error.sqlstate else None
-        raise twin(error, "psycopg2.errors", *names, pgcode=error.sqlstate, pgerror=text) from None
+
+    @wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        try:
+            return function(*args, **kwargs)
+        except psycopg.Error as error:
+            names = [kind.__name__ for kind in type(error).__mro__]
+            text = f"{error.diag.severity}:  {error}\n" if error.sqlstate else None
+            raise twin(error, "psycopg2.errors", *names, pgcode=error.sqlstate, pgerror=text) from None
+
+    return call
 
 
 class DictRow(list[Any]):
@@ -85,9 +88,9 @@ class _TupleDumper(adapt.Dumper):
 
 
 class Cursor(psycopg.ClientCursor[Any]):
-    fetchone = _psycopg2_errors()(psycopg.ClientCursor.fetchone)
-    fetchmany = _psycopg2_errors()(psycopg.ClientCursor.fetchmany)
-    fetchall = _psycopg2_errors()(psycopg.ClientCursor.fetchall)
+    fetchone = _with_psycopg2_errors(psycopg.ClientCursor.fetchone)
+    fetchmany = _with_psycopg2_errors(psycopg.ClientCursor.fetchmany)
+    fetchall = _with_psycopg2_errors(psycopg.ClientCursor.fetchall)
 
     def execute(self, query: Any, params: Any = None, *, vars: Any = None, **options: Any) -> Self:
         """Of several statements, the last one's rows are fetched."""
@@ -132,7 +135,7 @@ def _copy(table: str, columns: Iterable[str] | None, direction: str, sep: str, n
 
 
 class Connection(psycopg.Connection[Any]):
-    wait = _psycopg2_errors()(psycopg.Connection.wait)  # every exchange with the server goes through it
+    wait = _with_psycopg2_errors(psycopg.Connection.wait)  # every exchange with the server goes through it
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         """Ends the transaction, and leaves the connection open."""
@@ -148,7 +151,7 @@ class Connection(psycopg.Connection[Any]):
         """psycopg2's `execute_values` reads this."""
         return self.info.parameter_status("client_encoding") or "UTF8"
 
-    @_psycopg2_errors()
+    @_with_psycopg2_errors
     def cursor(self, name: str | None = "", cursor_factory: type | None = None, **options: Any) -> Any:
         if cursor_factory:
             options["row_factory"] = _rows_like(cursor_factory.__name__)
@@ -166,7 +169,7 @@ class Connection(psycopg.Connection[Any]):
         super().set_isolation_level(value)
 
 
-@_psycopg2_errors()
+@_with_psycopg2_errors
 def connect(conninfo: str, cursor: str | None) -> Connection:
     # Nothing is prepared, so that poolers such as PgBouncer work.
     opened = Connection.connect(
