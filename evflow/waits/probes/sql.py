@@ -7,7 +7,7 @@ from typing import Any
 
 from evflow.connections import mysql, postgres, sqlite
 from evflow.connections.forms import clean_type, extra_of
-from evflow.connections.masking import MASK
+from evflow.connections.masking import hide
 from evflow.core.effects import StartWait
 from evflow.core.plain import Json
 from evflow.core.records import Connection
@@ -82,7 +82,7 @@ def _answer(row: Row | None, arguments: dict[str, Json]) -> Answer:
 
 
 def _passable(cell: Any) -> Any:
-    """A type that cannot reach a worker, such as an address or a range, goes as text."""
+    """A type that cannot reach a worker, such as a range, goes as text."""
     try:
         values.encode(cell)
     except EvflowError:
@@ -97,7 +97,5 @@ def _decoded(parameters: Json) -> Any:
 
 
 def _cause(error: BaseException | None, connection: Connection) -> str:
-    text = str(error) or type(error).__name__
-    for secret in filter(None, [connection.password, extra_of(connection.extra).get("password")]):
-        text = text.replace(str(secret), MASK)
-    return text
+    passwords = filter(None, [connection.password, extra_of(connection.extra).get("password")])
+    return hide(str(error) or type(error).__name__, map(str, passwords))
